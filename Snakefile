@@ -12,7 +12,6 @@ rule all:
 
 include: "workflow/rules/plan.smk"
 include: "workflow/rules/run.smk"
-include: "workflow/rules/compare.smk"
 include: "workflow/rules/diagnose.smk"
 include: "workflow/rules/aggregate.smk"
 include: "workflow/rules/report.smk"

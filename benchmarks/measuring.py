@@ -12,8 +12,10 @@ from typing import Any
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.config import Config
 from gradsleuth.plan.scheduling import LAUNCHER
-from gradsleuth.probe.process.task import Journal, Task
-from gradsleuth.probe.records import Question, Script, to_json
+from gradsleuth.probe.records import Script, to_tagged
+from gradsleuth.probe.records.experiments import Examine, Launch
+from gradsleuth.probe.records.journal import Journal
+from gradsleuth.probe.worker import journal
 
 ROOT = Path(__file__).resolve().parents[1]
 BIAS = ROOT / "scenarios" / "bias_nondeterminism" / "reported.py"
@@ -66,12 +68,10 @@ def check(folder: Path, script: Path, config: dict[str, Any] | None, *options: s
     return measure(tool("gradsleuth"), "check", script, "--out", out, *options, cwd=folder, statuses=(0, 1))
 
 
-def probe(folder: Path, script: Path, kind: str | None = None, at: str = "") -> tuple[Cost, dict[str, Any]]:
-    """One cold run, traced if there is a kind of question. Gives the last journal entry of each kind."""
+def probe(folder: Path, script: Path, examine: Examine | None = None) -> tuple[Cost, Journal]:
+    """One cold run, traced if there is something to examine."""
     folder.mkdir()
     setting = {name: axis.untouched for name, axis in AXES.items()}
     source = Script("bench", str(script), script.name, [], "", [], {script.name: script.read_text()})
-    question = Question("", kind, "bench", setting, [at]) if kind else None
-    (folder / "task.json").write_text(to_json(Task(source, setting, Config().limits, question=question)))
-    cost = measure(sys.executable, LAUNCHER, "cold", folder, cwd=folder)
-    return cost, dict(json.loads(line) for line in (folder / Journal.ENTRIES).read_text().splitlines())
+    (folder / "launch.json").write_text(to_tagged(Launch(source, setting, Config().limits, experiment=examine)))
+    return measure(sys.executable, LAUNCHER, "cold", folder, cwd=folder), journal.read(folder)

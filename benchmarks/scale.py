@@ -11,11 +11,11 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, tool
-from gradsleuth.analysis.stored import StoredScenario
 from gradsleuth.plan.study import Study
 from gradsleuth.plan.yaml_file import Document
 from gradsleuth.probe import arrays, store
 from gradsleuth.probe.records import digest_of, to_json
+from gradsleuth.results.stored import StoredScenario
 
 _MATRIX = AS_WRITTEN | {"mode": ["as_written", "eager", "graph", "xla", "session"], "determinism": ["off", "on"]}
 
@@ -46,6 +46,9 @@ def inflated(real: Path, folder: Path, runs: int) -> Path:
 
 def _aggregate_and_report(folder: Path, plan: Path) -> Cost:
     scripts = ROOT / "workflow" / "scripts"
+    place = plan.parent / "jobs" / "current_cpu"
+    diagnose = [sys.executable, scripts / "diagnose.py", "within", plan, place.name, sys.executable]
+    measure(*diagnose, place / "diagnosis.json", 2, 1, cwd=folder)
     both = 'printf "%s\\0" "$1" | "$0" "$2/aggregate.py" "$3" && "$0" "$2/report.py" "$3"'
     return measure("bash", "-c", both, sys.executable, plan, scripts, folder, cwd=folder)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, probe, tool
+from gradsleuth.probe.records import Observation
+from gradsleuth.probe.records.experiments import Examine, Examined, Export, Inspect
 
 _RUNS, _SAMPLE = 400, 20
 _JOB_PER_RUN = """
@@ -72,8 +74,8 @@ def latency(folder: Path) -> Iterator[Result]:
 
 
 def oracle(folder: Path) -> Iterator[Result]:
-    seen = probe(folder / "recorded", BIAS)[1]["observation"]
-    ours = probe(folder / "traced", BIAS, "inspect", f"{seen['call']}@1")[1]["check"]["seconds"]
+    seen = probe(folder / "recorded", BIAS)[1].last(Observation)
+    ours = probe(folder / "traced", BIAS, Examine(Inspect(), [seen.id]))[1].last(Examined).result.value.seconds
     (folder / "plain.py").write_text(BIAS.read_text() + _FINITE_DIFFERENCES)
     plain = _printed_seconds(measure(sys.executable, "plain.py", cwd=folder))
     against = f"`tf.test.compute_gradient`: {plain:.0f} s"
@@ -93,9 +95,9 @@ def steps(folder: Path) -> Iterator[Result]:
     times: dict[str, list[float]] = {"plain": [], "recorded": [], "traced": []}
     for turn in range(3):  # The speed of a step differs widely between processes.
         times["plain"].append(_printed_seconds(measure(sys.executable, script, cwd=folder)))
-        # `vary` is the costliest trace: it hashes every tensor.
-        for name, kind in (("recorded", None), ("traced", "vary")):
-            times[name].append(_printed_seconds(probe(folder / f"{name}{turn}", script, kind)[0]))
+        # This is the costliest trace: it hashes every tensor.
+        for name, examine in (("recorded", None), ("traced", Examine(Export(with_history=True), ["never"]))):
+            times[name].append(_printed_seconds(probe(folder / f"{name}{turn}", script, examine)[0]))
     plain = statistics.median(times["plain"])
     for name, limit in (("recorded", 1.3), ("traced", 3)):
         ours = statistics.median(times[name])

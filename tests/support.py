@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gradsleuth.analysis.stored import StoredScenario
 from gradsleuth.plan.study import slug_of
+from gradsleuth.results.stored import StoredScenario
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests" / "cases"

@@ -1,7 +1,11 @@
-"""Each case gets its symptom, line and right value, and no healthy script gets a fault."""
+"""Each case gets its symptom, cause, line and right value, and no healthy script gets a fault.
+
+A study holds only the scripts of the tests that were selected, so `pytest -k c19` is quick.
+"""
 
 import functools
 import json
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -11,89 +15,128 @@ from tests.support import CASES, MINIMAL, check, write_scenario
 pytestmark = pytest.mark.slow
 
 EXPECTED = {
-    folder: json.loads((CASES / folder / "expected.json").read_text()) for folder in ("reported", "own", "models")
+    f"{folder.name}/{case['file'].removesuffix('.py')}": case
+    for folder in sorted(path.parent for path in CASES.glob("*/expected.json"))
+    for case in json.loads((folder / "expected.json").read_text())
 }
-FAULTY = [(folder, case) for folder, cases in EXPECTED.items() for case in cases if case["symptoms"]]
-HEALTHY = [
-    (folder, name.removesuffix(".py"))
-    for folder, cases in EXPECTED.items()
-    for case in cases
-    if (name := case.get("fixed") if case["symptoms"] else case["file"]) and "unchecked" not in case
-]
-UNCHECKED = [(case["file"].removesuffix(".py"), case["unchecked"]) for case in EXPECTED["own"] if "unchecked" in case]
-MODES = MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, eager, xla]")
+FIXED = [f"{name}_fixed" for name, case in EXPECTED.items() if case.get("fixed")]
+FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
+UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
+HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]
+CONFIGS = {
+    "default": None,
+    "modes": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, eager, xla]")
+    + "repeats: 1\n",
+    "as_written": MINIMAL.replace("seed: none", "seed: 0") + "repeats: 1\n",
+    "repeated": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, xla]"),
+}
+
+
+def config_of(name):
+    """The public reports get what users get. The time that CI has allows that for no more."""
+    if name.startswith("reported/"):
+        return "default" if name in EXPECTED else "modes"
+    symptoms = EXPECTED.get(name, {}).get("symptoms")
+    if "run_to_run" in (symptoms or ()) or "thread" in name:
+        return "repeated"
+    return "modes" if name.startswith("own/") and symptoms in ([], ["mismatch"]) else "as_written"
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
+def study(request, tmp_path_factory):
+    selected = defaultdict(set)
+    for item in request.session.items:
+        if item.module is request.module:
+            name = item.callspec.params["name"]
+            selected[config_of(name)].add(name)
+
     @functools.cache
-    def of(folder):
-        place = tmp_path_factory.mktemp(folder)
-        write_scenario(place / "s", {path.stem: path.read_bytes() for path in (CASES / folder).glob("*.py")})
-        return check(place, "s", config=MINIMAL + "repeats: 1\n" if folder == "models" else MODES)
+    def under(config):
+        place = tmp_path_factory.mktemp(config)
+        scripts = {name.partition("/")[2]: (CASES / f"{name}.py").read_bytes() for name in sorted(selected[config])}
+        write_scenario(place / "s", scripts)
+        return check(place, "s", config=CONFIGS[config])
 
-    return of
-
-
-@pytest.mark.parametrize(("folder", "case"), FAULTY, ids=[case["file"] for _, case in FAULTY])
-def test_one_fault_at_its_line(study, folder, case):
-    ((symptom, cause, line),) = study(folder).faults(case["file"].removesuffix(".py"))
-    assert symptom in case["symptoms"] and line in case["lines"]
-    assert folder != "own" or cause == case["cause"]
+    return lambda name: under(config_of(name))
 
 
-@pytest.mark.parametrize(("folder", "variant"), HEALTHY)
-def test_no_false_alarm(study, folder, variant):
-    assert (study(folder).faults(variant), study(folder).script(variant)["reason"]) == ([], None)
+@pytest.fixture
+def results(study, name):
+    return study(name)
 
 
-@pytest.mark.parametrize(("variant", "why"), UNCHECKED)
-def test_what_the_oracle_cannot_replay_is_no_all_clear(study, variant, why):
-    script = study("own").script(variant)
-    assert (study("own").faults(variant), script["status"]) == ([], "partly_checked")
-    assert why in script["reason"]
+@pytest.fixture
+def variant(name):
+    return name.partition("/")[2]
 
 
-def test_threads_are_staged_each_with_their_own_ops(study):
-    assert study("own").findings("thread_pool_of_gradients", symptom="run_to_run") == []
+@pytest.mark.parametrize("name", FAULTY)
+def test_one_fault_at_its_line(results, variant, name):
+    case = EXPECTED[name]
+    notes = [f for f in results.findings(variant) if case.get("note_ok") and f["symptom"] in case["symptoms"]]
+    (finding,) = results.findings(variant, severity="fault") or notes
+    assert finding["symptom"] in case["symptoms"] and finding["line"] in case["lines"]
+    assert finding["cause"] == case["cause"]
 
 
-def right_value(name):
-    return next(case["right_value"] for case in EXPECTED["reported"] if case["file"] == f"{name}.py")
+@pytest.mark.parametrize("name", HEALTHY)
+def test_no_false_alarm(results, variant):
+    assert (results.faults(variant), results.script(variant)["reason"]) == ([], None)
+
+
+@pytest.mark.parametrize("name", UNCHECKED)
+def test_what_cannot_be_checked_is_no_all_clear(results, variant, name):
+    assert (results.faults(variant), results.script(variant)["status"]) == ([], "partly_checked")
+    assert EXPECTED[name]["unchecked"] in results.script(variant)["reason"]
+
+
+@pytest.mark.parametrize("name", ["own/thread_pool_of_gradients"])
+def test_threads_are_staged_each_with_their_own_ops(results, variant):
+    assert results.findings(variant, symptom="run_to_run") == []
 
 
 @pytest.mark.parametrize(
-    ("name", "blame"), [("c01", "script"), ("c16", "tensorflow"), ("c19", "script"), ("c39", "script")]
+    ("name", "blame"),
+    [
+        ("reported/c01", "script"),
+        ("reported/c16", "tensorflow"),
+        ("reported/c19", "script"),
+        ("reported/c39", "script"),
+    ],
 )
-def test_the_oracle_gives_the_right_value(study, name, blame):
-    (finding,) = study("reported").findings(name, symptom="wrong_gradient")
+def test_the_oracle_gives_the_right_value(results, variant, name, blame):
+    (finding,) = results.findings(variant, symptom="wrong_gradient")
     (given,) = finding["facts"]["right_value"].values()
-    np.testing.assert_allclose(np.ravel(given), np.ravel(right_value(name)), atol=2e-4)
+    np.testing.assert_allclose(np.ravel(given), np.ravel(EXPECTED[name]["right_value"]), atol=2e-4)
     assert finding["facts"]["blame"] == blame
 
 
-@pytest.mark.parametrize("name", ["c01", "c02", "c05", "c16", "c19", "c30", "c35", "c39", "c42"])
-def test_the_fixed_twin_has_the_right_value(study, name):
-    last = study("reported").gradients(f"{name}_fixed")[-1]
-    np.testing.assert_allclose(np.concatenate(last), np.ravel(right_value(name)), atol=2e-4)
+@pytest.mark.parametrize("name", [f"reported/c{n:02}_fixed" for n in (1, 2, 5, 16, 19, 30, 35, 39, 42)])
+def test_the_fixed_twin_has_the_right_value(results, variant, name):
+    right = EXPECTED[name.removesuffix("_fixed")]["right_value"]
+    np.testing.assert_allclose(np.concatenate(results.gradients(variant)[-1]), np.ravel(right), atol=2e-4)
 
 
-def test_cures_are_tried(study):
-    (race,) = study("reported").findings("c26", symptom="run_to_run")
-    assert {cure["setting"] for cure in race["cures"] if cure["worked"]} == {"with determinism on", "with one thread"}
-    (rewrite,) = study("reported").findings("c30", symptom="non_finite")
-    assert [(cure["setting"], cure["worked"]) for cure in rewrite["cures"]] == [("without tf.function", True)]
+@pytest.mark.parametrize(
+    ("name", "cures"),
+    [("reported/c26", {"with determinism on", "with one thread"}), ("reported/c30", {"without tf.function"})],
+)
+def test_cures_are_tried(results, variant, cures):
+    (finding,) = results.findings(variant, severity="fault")
+    assert {cure["setting"] for cure in finding["cures"] if cure["worked"]} == cures
 
 
-def test_an_op_in_a_layer_names_the_layer(study):
-    (finding,) = study("reported").findings("c04", symptom="zero_gradient")
+@pytest.mark.parametrize("name", ["reported/c04"])
+def test_an_op_in_a_layer_names_the_layer(results, variant):
+    (finding,) = results.findings(variant, symptom="zero_gradient")
     assert (finding["op"], finding["layer"]) == ("Softmax", "dense_1")
 
 
-@pytest.mark.parametrize(("name", "op"), [("c16", "Xdivy"), ("c26", "CropAndResizeGradImage"), ("c05", "RealDiv")])
-def test_reproducers_are_short_and_standalone(study, name, op):
-    results = study("reported")
-    (finding,) = results.findings(name, severity="fault")
+@pytest.mark.parametrize(
+    ("name", "op"), [("reported/c16", "Xdivy"), ("reported/c26", "CropAndResizeGradImage"), ("reported/c05", "RealDiv")]
+)
+def test_reproducers_are_short_and_standalone(results, variant, op):
+    (finding,) = results.findings(variant, severity="fault")
     script = results.folder / finding["reproducer"]
     lines = script.read_text().splitlines()
     assert len(lines) < 30 and f"tf.raw_ops.{op}(" in script.read_text()

@@ -65,8 +65,7 @@ def test_the_determinism_switch_makes_the_bias_gradient_repeat(on_gpu):
 
 PLACEMENT = """
 import json, tensorflow as tf
-from gradsleuth.probe.internals import functions
-from gradsleuth.probe.observe.compiled import device_of_gradient_ops
+from gradsleuth.probe.compat.graphs import collecting_partitions, device_of_gradient_ops
 
 w = tf.Variable([1.0, 2.0])
 
@@ -76,7 +75,7 @@ def step():
         loss = tf.reduce_sum(tf.sin(w))
     return tape.gradient(loss, w)
 
-with tf.device("CPU"), functions.collecting_partitions() as partitions:
+with tf.device("CPU"), collecting_partitions() as partitions:
     step()
 print(json.dumps(device_of_gradient_ops(partitions)))
 """

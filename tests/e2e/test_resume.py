@@ -135,3 +135,26 @@ def test_a_full_disk_loses_nothing(study):
         assert Results(disk / "out").stored_runs() <= len(whole.runs) + 1
     finally:
         subprocess.run(["umount", disk], check=True)
+
+
+def test_rewording_reruns_nothing_and_a_new_engine_reruns_no_run(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path / "tool" / "src")
+    for name in ("Snakefile", "workflow", "profiles", "envs"):
+        (tmp_path / "tool" / name).symlink_to(ROOT / name)
+
+    def after_editing(file, old, new):
+        path = tmp_path / "tool" / "src" / "gradsleuth" / file
+        path.write_text(path.read_text().replace(old, new))
+        env = os.environ | {"PYTHONPATH": str(tmp_path / "tool" / "src")}
+        results = check(tmp_path, CASES / "reported" / "c19.py", env=env)
+        answers = sum(len(shard.read_bytes().splitlines()) for shard in results.folder.rglob("*.answers.jsonl"))
+        return (results.stored_runs(), answers), results.process.stdout
+
+    assert after_editing("advice.yaml", "", "")[0] == (3, 1)
+    for file, old, work in [
+        ("advice.yaml", "Return the upstream", (3, 1)),
+        ("diagnosis/symptoms/wrong_gradient.py", "the fault lies in", (3, 1)),
+        ("probe/engine/narrowing.py", "of its forward pass", (3, 2)),
+    ]:
+        done, printed = after_editing(file, old, f"{old} anew")
+        assert done == work and f"{old} anew" in printed

@@ -120,5 +120,6 @@ def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, sub
     assert "its job was lost" in (gap.folder / "report.html").read_text()
     before = {job["JobId"] for job in cluster.jobs()}
     assert command(*words, cwd=tmp_path, env=cluster.env).returncode == 1
-    assert {job["Partition"] for job in cluster.jobs() if job["JobId"] not in before} == {"gpu"}
+    again = [job for job in cluster.jobs() if job["JobId"] not in before]
+    assert {job["Partition"] for job in again if "across" not in job["Comment"]} == {"gpu"}
     assert set(Results(tmp_path / "out").rows(device="gpu").outcome) == {"skipped"}

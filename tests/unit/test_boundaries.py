@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from gradsleuth.analysis.wording import data_file
-from gradsleuth.plan.fields import SYMPTOMS
+from gradsleuth.catalogue import SYMPTOMS
+from gradsleuth.diagnosis.diagnose import MODULES
 from tests.support import ROOT
 
 PROBE = ROOT / "src" / "gradsleuth" / "probe"
@@ -26,15 +26,14 @@ def test_the_probe_needs_only_numpy_and_tensorflow():
     assert "pickle" not in packages
 
 
-def test_private_tensorflow_stays_in_internals():
-    assert {path.parent.name for path in FILES if re.search(r"tensorflow\.python|keras\.src", path.read_text())} == {
-        "internals"
-    }
+def test_private_tensorflow_stays_in_hooks_and_compat():
+    private = {path.parent.name for path in FILES if re.search(r"tensorflow\.python|keras\.src", path.read_text())}
+    assert private == {"hooks", "compat"}
 
 
 @pytest.mark.parametrize("symptom", SYMPTOMS)
-def test_each_symptom_has_advice_and_docs(symptom):
-    assert "default" in data_file("advice.yaml")[symptom]
+def test_each_symptom_has_a_module_advice_and_docs(symptom):
+    assert symptom in (*MODULES, "rounding") and "default" in SYMPTOMS[symptom].advice
     docs = (ROOT / "docs" / "symptoms.md").read_text()
     assert f"## `{symptom}`" in docs
-    assert all(f"`{cause}`" in docs for cause in data_file("advice.yaml")[symptom].keys() - {"default"})
+    assert all(f"`{cause}`" in docs for cause in SYMPTOMS[symptom].advice.keys() - {"default"})

@@ -4,8 +4,8 @@ import threading
 from pathlib import Path
 
 from gradsleuth.probe import machine, store
-from gradsleuth.probe.observe.seeding import mix
-from gradsleuth.probe.observe.sites import Sites
+from gradsleuth.probe.capture.sites import Sites
+from gradsleuth.probe.hooks.seeding import mix
 
 
 def test_a_shard_cut_at_any_byte_keeps_its_whole_records(tmp_path):

@@ -1,10 +1,9 @@
 import shlex
 import sys
 
-from gradsleuth.plan import scheduling
+from gradsleuth.plan import code, scheduling
 from gradsleuth.plan.environments import WORKFLOW
 from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import code_digest
 from gradsleuth.report import ending
 
 try:
@@ -17,7 +16,7 @@ jobs = scheduling.Jobs(study, workflow.resource_settings.cores or 1)
 
 
 def stage(name):
-    """The command for a light step. `script:` would be slower, and breaks on a space in a path."""
+    """The command for a step in our own Python. `script:` would be slower, and breaks on a space in a path."""
     script = WORKFLOW / "workflow" / "scripts" / f"{name}.py"
     return shlex.join([sys.executable, str(script)])
 

@@ -1,10 +1,10 @@
 rule diagnose:
-    """Trace the script where each symptom appeared, and try the cures."""
+    """Look for each symptom in the runs of one environment and device, with the experiments that it asks for."""
     input:
         plan=jobs.pattern("plan.json"),
-        questions=jobs.pattern("jobs/{place}/questions.json"),
+        runs=jobs.finished_runs,
     output:
-        jobs.pattern("jobs/{place}/diagnose.done"),
+        jobs.pattern("jobs/{place}/diagnosis.json"),
     log:
         jobs.pattern("logs/diagnose-{place}.log"),
     conda:
@@ -13,7 +13,32 @@ rule diagnose:
     resources:
         **jobs.resources(),
     params:
-        probe=jobs.probe,
+        stage=stage("diagnose"),
+        python=jobs.python,
+        code=lambda wildcards: code.diagnosis(),
     shell:
-        "exec {params.probe} diagnose {input.plan:q} {input.questions:q}"
+        "exec {params.stage} within {input.plan:q} {wildcards.place} {params.python:q}"
+        " {output:q} {threads} {resources.attempt} > {log:q} 2>&1"
+
+
+rule diagnose_across:
+    """Once all places have run, trace this one at the observations where it differs from another."""
+    input:
+        plan=jobs.pattern("plan.json"),
+        runs=jobs.all_finished_runs,
+    output:
+        jobs.pattern("jobs/{place}/traced.done"),
+    log:
+        jobs.pattern("logs/diagnose-across-{place}.log"),
+    conda:
+        jobs.conda_file
+    threads: 1
+    resources:
+        **jobs.resources(),
+    params:
+        stage=stage("diagnose"),
+        python=jobs.python,
+        code=lambda wildcards: code.diagnosis(),
+    shell:
+        "exec {params.stage} across {input.plan:q} {wildcards.place} {params.python:q}"
         " {output:q} {threads} {resources.attempt} > {log:q} 2>&1"

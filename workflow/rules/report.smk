@@ -10,6 +10,6 @@ rule render:
     params:
         stage=stage("report"),
         folder=lambda wildcards: str(folder.root),
-        code=lambda wildcards: code_digest("report"),
+        code=lambda wildcards: code.digest("report"),
     shell:
         "{params.stage} {params.folder:q} 2> {log:q}"

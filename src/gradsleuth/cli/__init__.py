@@ -37,8 +37,8 @@ def check(
     """
     from gradsleuth.cli import checking
 
-    request = checking.Request(scripts, context.obj, out, config, python, profile, cores, ignore or [])
-    raise typer.Exit(checking.run(request))
+    options = checking.Options(scripts, context.obj, out, config, python, profile, cores, ignore or [])
+    raise typer.Exit(checking.run(options))
 
 
 @app.command()
@@ -60,9 +60,9 @@ def diff(
     out: Annotated[Path | None, typer.Option(help="The HTML page to write.", show_default="NEW/diff.html")] = None,
 ) -> None:
     """Compare two result folders. Exits 1 when a fault is new."""
-    from gradsleuth.analysis.diff import compare
     from gradsleuth.plan.folder import ResultFolder
     from gradsleuth.report import html, terminal
+    from gradsleuth.results.diff import compare
 
     difference = compare(ResultFolder(old), ResultFolder(new))
     page = out or new / "diff.html"

@@ -25,7 +25,7 @@ INTERRUPTED = 130
 
 
 @dataclass
-class Request:
+class Options:
     scripts: list[str]
     args: list[str]
     out: Path | None
@@ -36,18 +36,18 @@ class Request:
     ignore: list[str]
 
 
-def run(request: Request) -> int:
+def run(options: Options) -> int:
     os.environ[LAUNCH_FOLDER] = str(Path.cwd())
-    profile = _find_profile(request.profile) if request.profile else None
+    profile = _find_profile(options.profile) if options.profile else None
     on_cluster = profile is not None and _submits_jobs(profile)
-    study = Study(_document(request, on_cluster))
+    study = Study(_document(options, on_cluster))
     total = study.count_runs()
-    if request.args and not any(
-        variant.args == request.args for one in study.scenarios.values() for variant in one.file.variants.values()
+    if options.args and not any(
+        variant.args == options.args for one in study.scenarios.values() for variant in one.file.variants.values()
     ):
         raise InputError("arguments after -- are for bare scripts. A scenario gives its own in scenario.yaml.")
     folder = study.folder
-    command = _snakemake(study, profile, on_cluster, request.cores)
+    command = _snakemake(study, profile, on_cluster, options.cores)
     folder.claim()
     write_atomically(folder.data / "config.yaml", _portable(study))
     log = folder.data / "snakemake.log"
@@ -64,24 +64,24 @@ def run(request: Request) -> int:
     return _conclude(folder, workflow.returncode, log)
 
 
-def _document(request: Request, on_cluster: bool) -> Document:
+def _document(options: Options, on_cluster: bool) -> Document:
     """The quick matrix, under the user's config, under the command line."""
     devices = ["cpu", "gpu"] if on_cluster or machine.visible_cards() else ["cpu"]
     quick: dict[str, Any] = {"results": "gradsleuth-results", "matrix": {"seed": ["0", "none"], "device": devices}}
-    if devices == ["cpu"] and not request.config:
+    if devices == ["cpu"] and not options.config:
         quick["cross"] = ["seed"]
-    document = config.read_layers(filter(None, [request.config]), below=Document(quick))
+    document = config.read_layers(filter(None, [options.config]), below=Document(quick))
     listed = document.data.get("ignore") or []
-    options: dict[str, dict[str, Any]] = {
-        "check": {"scenarios": request.scripts},
-        "--out": {"results": str(request.out)} if request.out else {},
-        "--python": {"matrix": {"env": [_find_python(request.python)]}} if request.python else {},
-        "--ignore": {"ignore": [*([listed] if isinstance(listed, str) else listed), *request.ignore]}
-        if request.ignore
+    layers: dict[str, dict[str, Any]] = {
+        "check": {"scenarios": options.scripts},
+        "--out": {"results": str(options.out)} if options.out else {},
+        "--python": {"matrix": {"env": [_find_python(options.python)]}} if options.python else {},
+        "--ignore": {"ignore": [*([listed] if isinstance(listed, str) else listed), *options.ignore]}
+        if options.ignore
         else {},
-        "--": {"args": request.args} if request.args else {},
+        "--": {"args": options.args} if options.args else {},
     }
-    for option, values in options.items():
+    for option, values in layers.items():
         document = document.overlaid(config.from_values(values, option))
     return document
 

@@ -5,14 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
+from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.errors import suggestion
 from gradsleuth.plan.yaml_file import Section
-
-# Root causes come first, and findings are sorted in this order.
-FAULTS = ("none_gradient", "weights_reset", "non_finite", "wrong_gradient", "zero_gradient", "mismatch", "run_to_run")
-NOTES = ("broadcast", "gpu_risk", "precision_loss", "rounding")
-SYMPTOMS = FAULTS + NOTES
 
 
 def _as_list(value: Any) -> Any:
@@ -45,7 +41,7 @@ def name_in(kind: str, valid: tuple[str, ...]) -> Callable[[str], str]:
     return parse
 
 
-_symptom = name_in("a symptom", SYMPTOMS)
+_symptom = name_in("a symptom", tuple(SYMPTOMS))
 
 
 def parse_ignore(text: str) -> str:

@@ -59,13 +59,19 @@ class Jobs:
         return [str(self._study.folder.scenario(slug) / "plan.json") for slug in self._study.scenarios]
 
     def finished_runs(self, wildcards: Any) -> list[str]:
-        folder = self._study.folder.scenario(wildcards.scenario)
-        shards = range(self._study.shards(wildcards.scenario, self._place(wildcards)))
-        return [str(folder / "jobs" / wildcards.place / f"run-{shard}.done") for shard in shards]
+        return self._runs_done(wildcards.scenario, wildcards.place)
+
+    def all_finished_runs(self, wildcards: Any) -> list[str]:
+        return [file for place in self._study.places for file in self._runs_done(wildcards.scenario, place)]
+
+    def _runs_done(self, scenario: str, place: str) -> list[str]:
+        shards = range(self._study.shards(scenario, self._study.places[place]))
+        return [str(self._study.folder.scenario(scenario) / "jobs" / place / f"run-{n}.done") for n in shards]
 
     def finished_diagnoses(self, wildcards: Any = None) -> list[str]:
         folders = [self._study.folder.scenario(slug) / "jobs" for slug in self._study.scenarios]
-        return [str(folder / place / "diagnose.done") for folder in folders for place in self._study.places]
+        files = ["diagnosis.json", *["traced.done"] * (len(self._study.places) > 1)]
+        return [str(folder / place / file) for folder in folders for place in self._study.places for file in files]
 
     def _place(self, wildcards: Any) -> Place:
         return self._study.places[wildcards.place]
@@ -73,10 +79,13 @@ class Jobs:
     def _on_gpu(self, wildcards: Any) -> bool:
         return device_kind(self._place(wildcards).device) == "gpu"
 
+    def python(self, wildcards: Any) -> str:
+        """The Python under test."""
+        return self._study.environments[self._place(wildcards).env].python
+
     def probe(self, wildcards: Any) -> str:
         """The start of the command line that runs the probe in this job's environment."""
-        python = self._study.environments[self._place(wildcards).env].python
-        return shlex.join([python, str(LAUNCHER)])
+        return shlex.join([self.python(wildcards), str(LAUNCHER)])
 
     def conda_file(self, wildcards: Any) -> str | None:
         file = self._study.environments[self._place(wildcards).env].conda_file

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gradsleuth.plan import environments, matrix, notebook, scenario, sources
+from gradsleuth.plan import code, environments, matrix, notebook, scenario, sources
 from gradsleuth.plan.axes import device_kind
 from gradsleuth.plan.config import Config
 from gradsleuth.plan.errors import InputError
@@ -83,11 +83,6 @@ def slug_of(name: str) -> str:
     return name if plain == name else f"{plain or 'x'}-{digest_of(name)[:6]}"
 
 
-@functools.cache
-def code_digest(*packages: str) -> str:
-    return digest_of([sources.fingerprint(environments.PACKAGE / package) for package in packages])
-
-
 class Study:
     def __init__(
         self, document: Document, *, execution: Callable[[], Execution] = Execution, only: Scenario | None = None
@@ -131,7 +126,7 @@ class Study:
             "config": self._planned_config,
             "scenario": self.scenarios[slug].model_dump(mode="json", exclude_defaults=True),
             "execution": vars(self.execution()),
-            "digest": digest_of(self._place_digests, code_digest("plan"), scripts),
+            "digest": digest_of(self._place_digests, code.digest("plan"), scripts),
         }
         return json.dumps(request)
 
@@ -152,7 +147,7 @@ class Study:
             notebooks={variant.script.variant: variant.notebook for variant in variants if variant.notebook},
             ignore=self.config.ignore,
             limits=self.config.limits,
-            probe=code_digest("probe"),
+            probe=code.recording(),
             cluster=self.execution().cluster,
             retries=self.execution().retries,
             runs=runs,
@@ -179,7 +174,7 @@ class Study:
             slug: digest_of(
                 self.environments[place.env].digest,
                 gpus if device_kind(place.device) == "gpu" else None,
-                code_digest("probe"),
+                code.recording(),
                 (limits.first_step, limits.max_steps, limits.max_tensor_bytes),
             )
             for slug, place in self.places.items()

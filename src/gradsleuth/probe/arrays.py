@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import functools
 import hashlib
 import io
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-Array = Any
+Array = Any  # NumPy's own annotations need a newer Python than the probe may have.
 
 WEIGHT_SAMPLE = 1024
 _ELEMENTS_PER_OBSERVATION = 2**20
@@ -84,3 +85,11 @@ def unpack(blob: bytes) -> list[Array]:
     while stream.tell() < len(blob):
         arrays.append(np.load(stream, allow_pickle=False))
     return arrays
+
+
+def encode(values: list[Array]) -> str:
+    return base64.b64encode(pack([np.asarray(value) for value in values])).decode()
+
+
+def decode(text: str) -> list[Array]:
+    return unpack(base64.b64decode(text))

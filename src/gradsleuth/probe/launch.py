@@ -1,8 +1,8 @@
 """Starts the probe by its path, so that nothing of ours has to be installed or put on `sys.path`.
 
 python launch.py run PLAN JOB DONE SLOTS ATTEMPT
-python launch.py diagnose PLAN QUESTIONS DONE SLOTS ATTEMPT
-python launch.py cold TASK_FOLDER
+python launch.py serve SLOTS LIBRARY...
+python launch.py cold FOLDER
 """
 
 import importlib
@@ -21,8 +21,8 @@ def main() -> None:
     )
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    module = "child" if sys.argv[1] == "cold" else "worker"
-    importlib.import_module(f"{PACKAGE}.process.{module}").main(*sys.argv[1:])
+    module = {"run": "job", "serve": "server", "cold": "child"}[sys.argv[1]]
+    importlib.import_module(f"{PACKAGE}.worker.{module}").main(*sys.argv[2:])
 
 
 if __name__ == "__main__":

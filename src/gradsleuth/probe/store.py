@@ -35,7 +35,11 @@ def stored_lines(folder: Path, kind: str) -> Iterator[tuple[str, bytes]]:
     for shard in sorted(folder.glob(f"*.{kind}.jsonl")):
         for line in whole_lines(shard):
             if line.startswith(b'{"key":"') and b"\0" not in line:
-                yield line[8 : line.index(b'"', 8)].decode(), line
+                yield key_of(line), line
+
+
+def key_of(line: bytes) -> str:
+    return line[8 : line.index(b'"', 8)].decode()
 
 
 def write_blob(stream: IO[bytes], key: str, blob: bytes) -> None:

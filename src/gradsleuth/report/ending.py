@@ -35,8 +35,8 @@ def summarise_at_exit(folder: ResultFolder) -> None:
 
 def report_what_finished(folder: ResultFolder, plans: list[str]) -> None:
     """Snakemake runs no rule that depends on a lost job, so the report with the gap is made here."""
-    from gradsleuth.analysis.aggregate import write_results
     from gradsleuth.report.page import write_report
+    from gradsleuth.verdicts.aggregate import write_results
 
     try:
         # An earlier study's results must not pass for this one's.

@@ -15,8 +15,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import NullLocator
 
-from gradsleuth.analysis.details import ScriptDetails
-from gradsleuth.analysis.results import ScriptResult
+from gradsleuth.results.findings import ScriptResult
+from gradsleuth.verdicts.details import ScriptDetails
 
 Scripts = list[tuple[ScriptResult, ScriptDetails]]
 

@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gradsleuth.analysis import wording
-from gradsleuth.analysis.diff import Diff
 from gradsleuth.plan.errors import InputError
 from gradsleuth.probe.store import write_atomically
+from gradsleuth.results import phrases
+from gradsleuth.results.diff import Diff
 
 _OURS = '<meta name="generator" content="gradsleuth">'
 
@@ -40,7 +40,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(asset=_asset, generator=Markup(_OURS))
-    environment.filters.update(prose=_prose, number=_number, count=wording.count, size=wording.size)
+    environment.filters.update(prose=_prose, number=_number, count=phrases.count, size=phrases.size)
     return environment.get_template(template).render(**values)
 
 

@@ -7,13 +7,13 @@ import io
 import itertools
 from dataclasses import dataclass, field
 
-from gradsleuth.analysis.details import Cell, Details, ScenarioDetails, ScriptDetails
-from gradsleuth.analysis.results import Findings, ScriptResult
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.probe.store import write_atomically
 from gradsleuth.report import figures, html, source
 from gradsleuth.report.figures import Figure
+from gradsleuth.results.findings import Findings, ScriptResult
+from gradsleuth.verdicts.details import Cell, Details, ScenarioDetails, ScriptDetails
 
 _SCENARIOS_WITH_FIGURES = 12
 _EMBEDDED_RUNS = 100_000

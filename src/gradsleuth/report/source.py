@@ -9,8 +9,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from gradsleuth.analysis.details import ScriptDetails
-from gradsleuth.analysis.results import Finding
+from gradsleuth.results.findings import Finding
+from gradsleuth.verdicts.details import ScriptDetails
 
 _CONTEXT = 3
 _LONGEST_LINE = 400

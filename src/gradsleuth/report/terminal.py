@@ -1,18 +1,34 @@
 """The summary in the terminal."""
 
 import re
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradsleuth.analysis import wording
-from gradsleuth.analysis.diff import Diff
-from gradsleuth.analysis.results import NO_GPU, Finding, Findings, ScriptResult
 from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.results import phrases
+from gradsleuth.results.diff import Diff
+from gradsleuth.results.findings import Finding, Findings, ScriptResult
+from gradsleuth.results.ledger import GPU
 
 _STYLES = {"fault": "bold red", "note": "cyan", "ok": "bold green", "partly": "bold yellow", "unchecked": "bold yellow"}
 _SCRIPTS_SHOWN = 60
+
+
+def _explanation(finding: Finding) -> Iterator[str]:
+    if finding.place:
+        yield f"{finding.place}    {finding.code or ''}" + (f"    (layer {finding.layer})" if finding.layer else "")
+    yield finding.evidence
+    yield from (f"Tried {cure.setting}: {cure.result}." for cure in finding.cures)
+    yield finding.advice + ("" if any(cure.worked for cure in finding.cures) else " (Not tried.)")
+    if finding.reproducer:
+        yield f"Reproducer: {finding.reproducer}"
+
+
+def as_text(finding: Finding) -> str:
+    return "\n  ".join([finding.message, *_explanation(finding)])
 
 
 class _Printer:
@@ -34,19 +50,8 @@ class _Printer:
             self.line(f"{finding.message}{where}", finding.severity, 2)
             return
         self.line(finding.message, finding.severity, 2)
-        if finding.place:
-            self.line(
-                f"{finding.place}    {finding.code or ''}" + (f"    (layer {finding.layer})" if finding.layer else ""),
-                indent=4,
-                style="bold",
-            )
-        self.line(finding.evidence, indent=4)
-        for cure in finding.cures:
-            self.line(f"Tried {cure.setting}: {cure.result}.", indent=4)
-        tried = any(cure.worked for cure in finding.cures)
-        self.line(finding.advice + ("" if tried else " (Not tried.)"), indent=4)
-        if finding.reproducer:
-            self.line(f"Reproducer: {finding.reproducer}", indent=4)
+        for number, text in enumerate(_explanation(finding)):
+            self.line(text, indent=4, style="bold" if number == 0 and finding.place else "")
 
     def script(self, script: ScriptResult, brief: bool) -> None:
         self.line(script.name, style="bold")
@@ -76,10 +81,10 @@ def print_summary(folder: ResultFolder, brief: bool) -> Findings:
     for script in shown[:_SCRIPTS_SHOWN]:
         printer.script(script, brief)
     printer.line()
-    for reason in sorted({part for s in scripts for part in (s.reason or "").split("; ") if part.startswith(NO_GPU)}):
+    for reason in sorted({gap.reason for script in scripts for gap in script.unchecked if gap.what == GPU}):
         printer.line(reason, "partly")
     results = [expectation.result for script in scripts for expectation in script.expectations]
-    tally = f"{wording.count(sum(len(s.faults) for s in scripts), 'fault')} in {wording.count(len(scripts), 'script')}."
+    tally = f"{phrases.count(sum(len(s.faults) for s in scripts), 'fault')} in {phrases.count(len(scripts), 'script')}."
     if results:
         tally += (
             f" Expectations: {results.count('met')} met, {results.count('not_met')} not met, "
@@ -101,12 +106,12 @@ def print_diff(diff: Diff, page: str) -> None:
             worst = script.drifts[0]
             printer.line(
                 f"{len(script.drifts)} of {script.compared} settings, "
-                f"and {worst.setting} moved most, {wording.size(worst.relative)}",
+                f"and {worst.setting} moved most, {phrases.size(worst.relative)}",
                 "drifted",
                 2,
             )
         elif script.compared:
-            printer.line(f"the same bits in {wording.count(script.compared, 'setting')}", "ok", 2)
+            printer.line(f"the same bits in {phrases.count(script.compared, 'setting')}", "ok", 2)
         for reason in script.incomparable:
             printer.line(reason, "not compared", 2)
     printer.line()

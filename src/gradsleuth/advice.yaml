@@ -1,0 +1,90 @@
+# The symptoms, root causes first: findings are sorted in this order.
+#   severity: fault or note
+#   follows_from: faults that explain it, so that it is not reported beside them
+#   advice: what to do about each cause. `default` serves the causes that are not listed.
+none_gradient:
+  severity: fault
+  advice:
+    default: Compute the target from the source with TensorFlow ops alone, while the tape is recording.
+    numpy: Keep the value a tensor, and use TensorFlow ops on it. Call a model as `model(x)`, not `model.predict(x)`.
+    weight_copy: Compute the new weights from the originals with tensor arithmetic, and run the model on those tensors (`stateless_call` in Keras 3).
+    assignment: Use the computed tensor itself, and keep `assign` for updates outside the tape.
+    unwatched: Call `tape.watch(...)` on it before its first use, or make it a trainable variable.
+    separate_read: Differentiate against the variable, or against the very tensor that the target was computed from.
+    integer_dtype: Keep it in floating point from the source to the target (`4.0`, not `4`).
+    no_op_gradient: Compute the loss from the value before this op, or use a smooth stand-in. Keep the op for metrics.
+    outside_tape: Move this line inside the `with tf.GradientTape()` block, so that it runs again at each step.
+    rebound: Update the variable in place with `assign` or `assign_sub`. To scale a starting value, do so inside `tf.Variable(...)`.
+    function_boundary: Take the gradient inside the `tf.function`, or split it so that the source is an argument.
+    stop_gradient: Remove the stop_gradient, or leave this source out of the gradient call.
+    unused: Check that this is the source and target you meant. If it is unused by design, leave it out or pass `unconnected_gradients="zero"`.
+weights_reset:
+  severity: fault
+  advice:
+    default: Keep using the session that holds the weights, or restore a checkpoint in the new one. Initialise only variables that have no value yet.
+non_finite:
+  severity: fault
+  advice:
+    default: Keep the op's inputs inside its domain, for example with `tf.maximum(x, 1e-7)`, or use a fused op such as a loss on logits.
+    masked_branch: "Make the input safe before the op as well: `f(tf.where(ok, x, 1.0))`, and then select the result."
+    infinite_slope: The value is finite here but its slope is not. Keep the input away from that point, or use an equivalent op such as `tf.square` for `** 2`.
+    overflow: Scale the inputs, the loss or the learning rate down, or work in log space. In float16, use a `LossScaleOptimizer`.
+    input: Clean the data before it is used. Multiplying a NaN by zero or masking it later does not remove it.
+    compiler: Write the guard so that regrouping cannot lose it, such as `tf.maximum(x, eps)` for `x + eps`.
+wrong_gradient:
+  severity: fault
+  advice:
+    default: The fault is TensorFlow's. Compute the same value with other ops, and report the bug with the reproducer.
+    custom_gradient: "Return the upstream gradient times the derivative. If the difference is meant, as in a straight-through estimator, add `# gradsleuth: ignore[wrong_gradient]`."
+    numpy: Use the TensorFlow op for this step. If the value is meant to be a constant, say so with `tf.stop_gradient`.
+    recomputed_draws: Draw the mask or noise outside the recomputed function and pass it in, or use a stateless op with a fixed seed.
+    improper_labels: Normalise each row of the labels, weight the loss and not the labels, or use `sigmoid_cross_entropy_with_logits` for several labels at once.
+    singular_point: Use one op that is differentiable here, or move the input off this exact point.
+zero_gradient:
+  severity: fault
+  follows_from: [wrong_gradient]
+  advice:
+    default: Keep the op's inputs in the range where it has a slope, by scaling the data or the starting weights.
+    clip: Scale the inputs so that they fall inside the range, or replace the clip with a smooth bound or a loss on logits.
+    saturation: Scale the inputs or the starting weights down, or compute the loss from the logits.
+    dead_units: Lower the learning rate, start the biases at zero or above, or use a leaky ReLU.
+    constant: The target cannot depend on the source this way. For one output unit use a sigmoid; otherwise differentiate a single output or a proper loss.
+    flat_op: Use a smooth stand-in for this op in the loss.
+    zero_weights: Start the weights at random values, not at zero.
+    zero_factor: Check where this factor comes from, such as an integer division or an empty mask.
+    vanishing: Use ReLU-like activations, normalisation or skip connections.
+    underflow: Sum logarithms in place of a long product. In float16, compute the loss in float32 or use a `LossScaleOptimizer`.
+mismatch:
+  severity: fault
+  advice:
+    default: Pin this setting, and report the op to TensorFlow with both values.
+    python_state: Keep state that changes between calls in a `tf.Variable`, or pass it as a tensor argument. Draw random numbers with `tf.random`.
+    tracing: Keep the function's results out of Python lists and attributes, and use `tf.TensorArray` and `tf.Variable` for what its loops collect.
+    compiler: Write the expression so that regrouping cannot change it, or run this part without compiling it.
+run_to_run:
+  severity: fault
+  advice:
+    default: Seed every generator at the top of the script with `keras.utils.set_random_seed`, and turn on op determinism.
+    unseeded: Call `keras.utils.set_random_seed(n)` first. It seeds Python, NumPy and TensorFlow; any other generator needs a seed of its own.
+    hash_order: Sort the set before you use its order, and use `hashlib` for `hash`. PYTHONHASHSEED works only when it is set before Python starts.
+    input_pipeline: Use stateless random ops with a seed for each element, or drop `num_parallel_calls`, or turn on op determinism.
+    kernel: Call `tf.config.experimental.enable_op_determinism()` at the top of the script.
+    python_value: Find what this value depends on outside the script, such as the clock, the process id or the order of files, and fix it.
+    imposed_mode: If you move to this mode, draw with stateless random ops or `keras.random`, and check again.
+broadcast:
+  severity: note
+  advice:
+    default: If you meant to pair the entries one to one, give both the same shape, for example with `y[:, None]`.
+gpu_risk:
+  severity: note
+  advice:
+    default: No switch is known to cure this kernel. If you need the same bits, run the op on the CPU with determinism on.
+precision_loss:
+  severity: note
+  follows_from: [non_finite, zero_gradient, wrong_gradient]
+  advice:
+    default: If this matters, look for a subtraction of nearly equal numbers or a long sum, and do that step in higher precision.
+rounding:
+  severity: note
+  advice:
+    default: Nothing to fix. Pin this setting if you need the same bits.

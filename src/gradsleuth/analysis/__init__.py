@@ -1,1 +1,0 @@
-"""Runs and traces in, findings out."""

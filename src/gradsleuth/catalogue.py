@@ -1,0 +1,20 @@
+"""The symptoms that gradsleuth knows, from `advice.yaml`."""
+
+from importlib import resources
+from typing import Literal
+
+import yaml
+from pydantic import BaseModel
+
+
+class Symptom(BaseModel):
+    severity: Literal["fault", "note"]
+    follows_from: list[str] = []
+    advice: dict[str, str]
+
+    def advice_for(self, cause: str) -> str:
+        return self.advice.get(cause, self.advice["default"])
+
+
+_TEXT = resources.files("gradsleuth").joinpath("advice.yaml").read_text(encoding="utf-8")
+SYMPTOMS = {name: Symptom(**entry) for name, entry in yaml.load(_TEXT, yaml.BaseLoader).items()}

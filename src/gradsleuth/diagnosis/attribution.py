@@ -1,0 +1,173 @@
+"""Tells a mismatch from rounding, and finds the first op that differs."""
+
+import dataclasses
+import math
+from typing import Literal
+
+from gradsleuth.diagnosis import python_state
+from gradsleuth.diagnosis.divergence import first_difference
+from gradsleuth.diagnosis.pairs import Pair, reported_already
+from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.probe import thresholds, traits
+from gradsleuth.probe.records.evidence import Evidence, Noise, Trace
+from gradsleuth.probe.records.experiments import Export, Failed, FindRewrite, MeasureNoise
+from gradsleuth.results import phrases
+
+
+@dataclasses.dataclass
+class Judgement:
+    pair: Pair
+    verdict: Literal["identical", "rounding", "mismatch", "not_compared"]
+    reason: str = ""
+    evidence: Evidence | None = None  # Under `not_compared`: frozen state that traces prove, whatever its effect.
+    is_gap: bool = False  # It could have been compared, but we did not manage to.
+
+
+@dataclasses.dataclass
+class Obstacle:
+    """The two sides were not given the same numbers."""
+
+    reason: str
+
+
+Cause = Evidence | Obstacle | Failed | None
+
+
+def judge(pair: Pair) -> Judgement:
+    first = _judge(pair)
+    if first.verdict == "rounding" and pair.contrast.later:
+        return _judge(dataclasses.replace(pair, contrast=pair.contrast.later))
+    return first
+
+
+def trace_one_side(pair: Pair, place: str) -> None:
+    """Do the experiments of this place that `judge` may come to need."""
+    sides = [side for side, subject in enumerate(pair.subjects) if subject.place.slug == place]
+    for contrast in filter(None, (pair.contrast, pair.contrast.later)):
+        for side in sides if contrast.kind in ("small", "large") else ():
+            _trace(dataclasses.replace(pair, contrast=contrast), side)
+            if side == 0 and contrast.kind == "large":
+                _noise(dataclasses.replace(pair, contrast=contrast))
+
+
+def _judge(pair: Pair) -> Judgement:
+    contrast = pair.contrast
+    if not contrast.compared:
+        return Judgement(pair, "not_compared", contrast.reason, is_gap=contrast.kind == "not_kept")
+    if contrast.at is None:
+        return Judgement(pair, "identical")
+    large = contrast.kind == "large"
+    if large and reported_already(pair):
+        return Judgement(pair, "mismatch")
+    if large and math.isinf(contrast.relative) and contrast.at.loss_scaled and not pair.other.first_non_finite:
+        return Judgement(pair, "not_compared", "loss scaling overflows at other steps")
+    cause = _between_modes(pair, large) if pair.axis == "mode" else _between_kernels(pair, large)
+    evidence = cause if isinstance(cause, Evidence) else None
+    if not large:
+        why = cause.reason if cause and not isinstance(cause, Evidence) else "tracing removes the difference"
+        return Judgement(pair, "rounding", f"The first op that differs was not found: {why}.", evidence)
+    if isinstance(cause, Obstacle):
+        frozen = python_state.kept_by_the_graph(pair) if _runs_python_again(pair) else None
+        if isinstance(frozen, Failed):
+            return Judgement(
+                pair, "not_compared", f"frozen Python state was not ruled out ({frozen.reason})", is_gap=True
+            )
+        return Judgement(pair, "not_compared", cause.reason, frozen)
+    if evidence and (evidence.cause == "python_state" or math.isinf(contrast.relative)):
+        return Judgement(pair, "mismatch", evidence=evidence)
+    if cause is None and contrast.relative < thresholds.OP_DIFFERS:
+        return Judgement(pair, "rounding", "No single op differs by more than rounding.")
+    noise = _noise(pair)
+    if isinstance(noise, Noise):
+        size = _noise_size(pair, noise)
+        if contrast.relative <= thresholds.NOISE_MARGIN * size:
+            return Judgement(pair, "rounding", f"Rounding alone moves this script's gradient {phrases.size(size)}.")
+        if evidence:
+            return Judgement(pair, "mismatch", evidence=evidence)
+    failure = next((f" ({one.reason})" for one in (cause, noise) if isinstance(one, Failed)), "")
+    change = f"{pair.axis}={pair.value} changes the gradient {phrases.size(contrast.relative)}"
+    return Judgement(pair, "not_compared", f"{change}, and tracing could not tell why{failure}", is_gap=True)
+
+
+def _trace(pair: Pair, side: int) -> Trace | Failed:
+    return Tracer(pair.subjects[side], (pair.baseline, pair.other)[side]).one(Export(), pair.at.id)
+
+
+def _noise(pair: Pair) -> Noise | Failed:
+    return Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(), pair.at.id)
+
+
+def _noise_size(pair: Pair, noise: Noise) -> float:
+    tf32 = "on" in (pair.baseline.effective["tf32"], pair.other.effective["tf32"])
+    return max(noise.last_bits * (thresholds.TF32_NOISE if tf32 else 1), noise.from_float64 or 0.0)
+
+
+def _between_kernels(pair: Pair, large: bool) -> Cause:
+    baseline, other = _trace(pair, 0), _trace(pair, 1)
+    if isinstance(baseline, Failed):
+        return baseline
+    if isinstance(other, Failed):
+        return other
+    divergence = (first_difference(baseline, other, roughly=True) if large else None) or first_difference(
+        baseline, other
+    )
+    if divergence is None:
+        return None
+    tensor = divergence.tensor
+    if divergence.from_outside:
+        return Obstacle("the random draws differ" if tensor.random else "the data differ")
+    detail = (
+        f"{tensor.op}{' in the backward pass' if tensor.backward else ''} is the first op that gives another output "
+        "for the same inputs."
+    )
+    return Evidence("mismatch", "kernel", detail, op=tensor.op, site=tensor.site, path=divergence.path())
+
+
+def _between_modes(pair: Pair, large: bool) -> Cause:
+    tracer, at = Tracer(pair.subjects[0], pair.baseline), pair.at
+    executed = {row.observations.get(at.id, at).executed.rpartition("+")[2] for row in (pair.baseline, pair.other)}
+    compiler = next((mode for mode in ("xla", "graph", "session") if mode in executed), "graph")
+    if large:
+        outlines = python_state.outlines(tracer, pair.steps_of_the_call[0], at.id)
+        if isinstance(outlines, Failed):
+            return outlines
+        first, last = outlines
+        if set(last.draws) - {"stateless"} or (last.draws and compiler == "xla"):
+            return Obstacle("the random draws differ between these modes")
+        change = python_state.change_between(first, last, at.id) if _runs_python_again(pair) else None
+        if change:
+            return change.evidence
+    rewrite = tracer.again(FindRewrite(compiler, large), at.id)
+    if isinstance(rewrite, Failed):
+        return rewrite
+    if rewrite.evidence:
+        return rewrite.evidence[0]
+    return _while_tracing(pair, tracer) if large and _runs_python_again(pair) else None
+
+
+def _runs_python_again(pair: Pair) -> bool:
+    """Whether one side runs at each call the Python that the other side only traced."""
+    return pair.axis == "mode" and pair.value in ("eager", "session") and pair.baseline.effective["mode"] != "eager"
+
+
+def _while_tracing(pair: Pair, tracer: Tracer) -> Cause:
+    """The graph computes something else than the Python that it was traced from."""
+    eager, graph = tracer.again(Export(), pair.at.id), tracer.compiled(Export(), pair.at.id)
+    if isinstance(eager, Failed):
+        return eager
+    if isinstance(graph, Failed):
+        return graph
+    forward = [tensor for tensor in eager.tensors if tensor.in_function and tensor.is_float and not tensor.backward]
+    computed = [tensor for tensor in forward if tensor.op and tensor.op not in traits.COPIES]
+    divergence = first_difference(graph, eager, roughly=True, among=computed)
+    if divergence is None:
+        detail = "The forward values agree, but the graph differentiates them another way."
+        return Evidence("mismatch", "tracing", detail, site=pair.at.site)
+    tensor = divergence.tensor
+    if divergence.from_pipeline:
+        return Obstacle("the data differ")
+    detail = (
+        f"{tensor.op} is the first op whose eager result the graph never computes. "
+        "Python code in a tf.function runs only while it is traced."
+    )
+    return Evidence("mismatch", "tracing", detail, op=tensor.op, site=tensor.site, path=divergence.path())

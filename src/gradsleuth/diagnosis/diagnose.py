@@ -1,0 +1,88 @@
+"""Looks for every symptom in one subject."""
+
+import importlib
+import pkgutil
+import traceback
+from collections.abc import Callable, Iterable
+
+from pydantic import BaseModel, ConfigDict
+
+from gradsleuth.catalogue import SYMPTOMS
+from gradsleuth.diagnosis import symptoms
+from gradsleuth.diagnosis.subject import Measures, Subject
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.plan import code
+from gradsleuth.probe.records import digest_of, own_failure
+from gradsleuth.probe.records.experiments import Lost, Reproduce
+from gradsleuth.results.ledger import Entry, Ledger
+
+MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgutil.iter_modules(symptoms.__path__)}]
+
+
+class Diagnosis(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    basis: str = ""  # The runs and the code that it came from.
+    findings: list[Diagnosed] = []
+    ledger: list[Entry] = []
+    measures: Measures = Measures()
+
+
+def basis_of(subject: Subject) -> str:
+    return digest_of(code.diagnosis(), [(row.planned.key, row.run.outcome, row.digest) for row in subject.rows])
+
+
+def look_for(name: str, subject: Subject) -> Diagnosis:
+    module = importlib.import_module(f"{symptoms.__name__}.{name}")
+    return guarded(name, subject, lambda ledger: module.find(subject, ledger))
+
+
+def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagnosed]]) -> Diagnosis:
+    ledger, findings = Ledger(name, subject.place.slug, subject.calls), []
+    try:
+        for finding in find(ledger):
+            findings.append(finding)
+            if finding.severity == "fault" and finding.symptom == name:
+                ledger.found(finding.at)
+            _confirm_reproducer(finding, subject)
+    except OSError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        ledger.not_checked(own_failure(error))
+    # A note is no claim, so it is no gap where none was made.
+    entries = [entry for entry in ledger.entries if SYMPTOMS[name].severity == "fault" or not entry.call]
+    return Diagnosis(findings=findings, ledger=entries)
+
+
+def joined(subject: Subject, parts: list[Diagnosis]) -> Diagnosis:
+    return Diagnosis(
+        basis=basis_of(subject),
+        findings=_root_causes([finding for part in parts for finding in part.findings]),
+        ledger=[entry for part in parts for entry in part.ledger],
+        measures=subject.measures,
+    )
+
+
+def _confirm_reproducer(finding: Diagnosed, subject: Subject) -> None:
+    shrunk, finding.shrunk = finding.shrunk, None
+    if shrunk:
+        row = subject.plainest(row for row in subject.rows if row.id in finding.run_ids)
+        answer = subject.ask(row, Reproduce(shrunk.code))
+        if not isinstance(answer, Lost) and answer.ending.outcome == "error" and "AssertionError" in answer.output:
+            shrunk.output = answer.output.partition("Traceback (most recent call last)")[0].strip()[-2000:]
+            finding.shrunk = shrunk
+
+
+def _root_causes(findings: list[Diagnosed]) -> list[Diagnosed]:
+    faults = {finding.symptom for finding in findings if finding.severity == "fault"}
+    racing = {f.site and f.site.line for f in findings if (f.symptom, f.cause) == ("run_to_run", "kernel")}
+
+    def follows(finding: Diagnosed) -> bool:
+        if finding.symptom == "wrong_gradient":  # A racing kernel loses terms.
+            return (finding.site and finding.site.line) in racing
+        if (finding.symptom, finding.cause) == ("non_finite", "imposed_mode"):
+            return "mismatch" in faults
+        return bool(faults.intersection(SYMPTOMS[finding.symptom].follows_from))
+
+    return [finding for finding in findings if not follows(finding)]

@@ -1,0 +1,38 @@
+"""The one traced run that the oracle and the notes on a step's ops share."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.probe.records import Observation
+from gradsleuth.probe.records.evidence import Inspection
+from gradsleuth.probe.records.experiments import Failed, Inspect
+
+
+@dataclass
+class Inspected:
+    tracer: Tracer
+    results: dict[str, Inspection | Failed]
+
+    def steps(self) -> list[tuple[Observation, Inspection]]:
+        seen = self.tracer.row.observations
+        return [(seen[at], result) for at, result in self.results.items() if not isinstance(result, Failed)]
+
+
+def has_value(seen: Observation) -> bool:
+    return (
+        not seen.built_only and any(g.digest for g in seen.gradients) and not any(g.non_finite for g in seen.gradients)
+    )
+
+
+def inspect(subject: Subject) -> Inspected:
+    """The first and the last step of each gradient call."""
+    row = subject.plainest(subject.own)
+    steps: dict[str, list[str]] = defaultdict(list)
+    for seen in filter(has_value, row.observations.values()):
+        steps[seen.call].append(seen.id)
+    # A racing kernel would upset the differences too.
+    tracer = Tracer(subject, row, {"threads": "1"} if subject.varying and not subject.repeats_when_seeded else None)
+    chosen = [identity for ids in steps.values() for identity in (ids[0], ids[-1])]
+    return Inspected(tracer, tracer.examine(Inspect(), chosen) if chosen else {})

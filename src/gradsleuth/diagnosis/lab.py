@@ -1,0 +1,106 @@
+"""Where experiments are done. Each answer is stored under its key, so a worker starts only for a new one."""
+
+import contextlib
+import subprocess
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from gradsleuth.plan.scheduling import LAUNCHER
+from gradsleuth.probe import store
+from gradsleuth.probe.records import from_tagged, to_tagged
+from gradsleuth.probe.records.experiments import Answer, Lost, Order
+
+Ask = Callable[[Order], Answer | Lost]
+
+
+class Archive:
+    """The answers of earlier jobs."""
+
+    def __init__(self, shards: Path) -> None:
+        self._lines = dict(store.stored_lines(shards, "answers"))
+
+    def ask(self, order: Order) -> Answer | Lost:
+        line = self._lines.get(order.key)
+        return from_tagged(line) if line else Lost("its job was lost; the same command does what is missing")
+
+
+class Lab(Archive, contextlib.ExitStack):
+    """Threads may ask side by side. Two that ask for the same experiment share it."""
+
+    def __init__(self, shards: Path, start_worker: Callable[[], "Worker"], slots: int) -> None:
+        Archive.__init__(self, shards)
+        contextlib.ExitStack.__init__(self)
+        self.killed = False
+        self.lost: Lost | None = None
+        self._start_worker = start_worker
+        self._writer = store.ShardWriter(shards, "answers")
+        self._workers: dict[tuple[str, str], Worker] = {}
+        self._turns: dict[str, threading.Lock] = {}
+        self._slots = threading.Semaphore(slots)
+        self._lock = threading.Lock()
+
+    def ask(self, order: Order) -> Answer | Lost:
+        with self._turns.setdefault(order.key, threading.Lock()):
+            if order.key not in self._lines:
+                with self._slots:
+                    line = self._worker_for(order).carry_out(order)
+                if line is None:
+                    self.lost = Lost("the worker ended early; the same command does what is missing")
+                    return self.lost
+                self._keep(order.key, line)
+        return super().ask(order)
+
+    def _keep(self, key: str, line: bytes) -> None:
+        self._lines[key] = line
+        if from_tagged(line).ending.killed:  # With more memory it may finish.
+            self.killed = True
+            return
+        with self._lock:
+            self._writer.add_record(line.decode().rstrip("\n"))
+
+    def _worker_for(self, order: Order) -> "Worker":
+        """One for each way of importing TensorFlow."""
+        script = order.launch.script
+        way = order.launch.setting["onednn"], script.variant if script.may_set_variables else ""
+        with self._lock:
+            if way not in self._workers:
+                self._workers[way] = self._start_worker()
+                self.callback(self._workers[way].close)
+            return self._workers[way]
+
+
+class Worker:
+    """The other end of the pipe is `probe/worker/server.py`, in the Python under test."""
+
+    def __init__(self, python: str, slots: int, libraries: list[str]) -> None:
+        command = [python, str(LAUNCHER), "serve", str(slots), *libraries]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._waiting: dict[str, Future[bytes | None]] = {}
+        self._writing = threading.Lock()
+        self._ended = False
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def carry_out(self, order: Order) -> bytes | None:
+        """The answer, unless the worker ends first."""
+        assert self._process.stdin is not None
+        answer = self._waiting[order.key] = Future()
+        with self._writing, contextlib.suppress(BrokenPipeError, ValueError):
+            self._process.stdin.write(to_tagged(order).encode() + b"\n")
+            self._process.stdin.flush()
+        return None if self._ended and not answer.done() else answer.result()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            if line.endswith(b"\n"):
+                self._waiting.pop(store.key_of(line)).set_result(line)
+        self._ended = True
+        for answer in list(self._waiting.values()):
+            answer.set_result(None)
+
+    def close(self) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        self._process.wait()

@@ -1,0 +1,118 @@
+"""One script on one environment and device: what a symptom module looks at, and asks for experiments on."""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from gradsleuth.diagnosis.lab import Ask
+from gradsleuth.plan import code
+from gradsleuth.plan.axes import AXES
+from gradsleuth.plan.study import Place
+from gradsleuth.probe.records import Limits, Script, Setting, Site, digest_of, to_tagged
+from gradsleuth.probe.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
+from gradsleuth.results.contrast import Contrast, contrast
+from gradsleuth.results.distance import Lookup
+from gradsleuth.results.findings import Comparison, OracleResult
+from gradsleuth.results.rows import Group, Row
+
+_TRACING_SLOWDOWN = 4
+
+
+@dataclasses.dataclass
+class Measures:
+    """What the symptom modules measure on the side, for the report."""
+
+    comparisons: list[Comparison] = dataclasses.field(default_factory=list)
+    oracle: list[OracleResult] = dataclasses.field(default_factory=list)
+    distances: dict[str, "RunDistance | None"] = dataclasses.field(default_factory=dict)  # By run, from its baseline.
+
+
+@dataclasses.dataclass
+class RunDistance:
+    bitwise_equal: bool
+    abs_distance: float
+    rel_distance: float
+    ulp_distance: float
+
+
+class Subject:
+    def __init__(self, script: Script, rows: list[Row], limits: Limits, values: Lookup, ask: Ask) -> None:
+        """`rows` are usable, and all from one place."""
+        self.script = script
+        self.rows = rows
+        self.limits = limits
+        self.values = values
+        self.place = Place.of(rows[0].setting)
+        self.measures = Measures()
+        # Faults are judged in the script's own mode. What only our modes show is a mismatch.
+        self.own = [row for row in rows if row.setting["mode"] == "as_written"] or rows
+        grouped: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        for row in sorted(rows, key=lambda row: row.planned.cold):
+            grouped[self.key_of(row)].append(row)
+        self.groups = {key: Group(rows) for key, rows in grouped.items()}
+        self._ask = ask
+        self._contrasts: dict[tuple[str, str], Contrast] = {}
+
+    @functools.cached_property
+    def calls(self) -> dict[str, Site | None]:
+        """The script's gradient calls, by key."""
+        return {seen.key: seen.site for row in self.own for seen in row.observations.values()}
+
+    @staticmethod
+    def key_of(row: Row, **changes: str) -> tuple[str, ...]:
+        """Nodes of a cluster differ in their processors, and so in their last bits."""
+        hardware = (row.run.provenance.get("cpu_model", ""), row.run.provenance.get("gpu_model", ""))
+        return (*(row.setting | changes).values(), *hardware)
+
+    def group_of(self, row: Row) -> Group:
+        return self.groups[self.key_of(row)]
+
+    @functools.cached_property
+    def varying(self) -> list[Group]:
+        """The groups of the script's own mode that do not repeat."""
+        own = set(self.own)
+        return [group for group in self.groups.values() if group.first in own and group.divergence]
+
+    @functools.cached_property
+    def repeats_as_written(self) -> bool:
+        return self._repeats(row for row in self.own if row.setting["seed"] == "none")
+
+    @functools.cached_property
+    def repeats_when_seeded(self) -> bool:
+        return self._repeats(row for row in self.own if row.setting["seed"] != "none")
+
+    def _repeats(self, rows: Iterable[Row]) -> bool:
+        groups = [self.group_of(row) for row in rows]
+        return any(len(group.rows) > 1 for group in groups) and not any(group.divergence for group in groups)
+
+    def plainest(self, rows: Iterable[Row]) -> Row:
+        """The run to diagnose: reproducible if possible, and otherwise as close to the script as written."""
+        return min(rows, key=self.plainness)
+
+    def plainness(self, row: Row) -> tuple[int, ...]:
+        changed = sum(row.setting[name] != axis.untouched for name, axis in AXES.items() if name != "seed")
+        return (row.setting["seed"] == "none") != self.repeats_as_written, changed, row.planned.cold
+
+    def ask(
+        self,
+        row: Row,
+        experiment: Examine | Rerun | Reproduce,
+        setting: Setting | None = None,
+        attempt: int = 0,
+        **how: Any,
+    ) -> Answer | Lost:
+        """Do an experiment under the row's setting, with these changes. `how` has more fields of `Launch`."""
+        patience = _TRACING_SLOWDOWN if isinstance(experiment, Examine) else 1
+        limits = dataclasses.replace(self.limits, timeout=self.limits.timeout * patience, max_tensor_bytes=0)
+        launch = Launch(self.script, row.setting | (setting or {}), limits, experiment=experiment)
+        launch = dataclasses.replace(launch, **how)
+        asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})
+        return self._ask(Order(digest_of(row.planned.key, code.experiments(), asked, attempt), launch))
+
+    def contrast(self, baseline: Row, other: Row) -> Contrast:
+        key = baseline.digest, other.digest
+        if key not in self._contrasts:
+            self._contrasts[key] = contrast(baseline, other, self.values, self.values)
+        return self._contrasts[key]

@@ -1,0 +1,14 @@
+"""A loss that pairs `(n,)` with `(n, 1)`."""
+
+from collections.abc import Iterator
+
+from gradsleuth.diagnosis import inspection, wording
+from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.results.ledger import Ledger
+
+
+def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
+    for _, step in inspection.inspect(subject).steps():
+        for evidence in step.broadcasts:
+            yield wording.finding(evidence, "the loss broadcasts a vector against a column", subject.rows)

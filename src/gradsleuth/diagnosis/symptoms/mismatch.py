@@ -1,0 +1,113 @@
+"""An axis that changes the gradient: by more than rounding (`mismatch`), or only in its last bits (`rounding`)."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gradsleuth.diagnosis import attribution, pairs, wording
+from gradsleuth.diagnosis.attribution import Judgement
+from gradsleuth.diagnosis.pairs import Pair
+from gradsleuth.diagnosis.subject import RunDistance, Subject
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.results import distance, phrases
+from gradsleuth.results.contrast import Contrast
+from gradsleuth.results.findings import Comparison, Cure
+from gradsleuth.results.ledger import Ledger
+from gradsleuth.results.rows import Row
+
+
+def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
+    ledger.not_applicable("there is no other setting to compare with")
+    yield from judged(pairs.within(subject), ledger)
+
+
+def judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]:
+    """Diagnose one pair for each value of each axis."""
+    rounded: dict[str, list[tuple[Judgement, list[Row]]]] = defaultdict(list)
+    for alike in candidates:
+        telling = pairs.most_telling(alike)
+        judgement = attribution.judge(telling)
+        rows = [row for pair in alike if pair.contrast.kind == telling.contrast.kind for row in pair.rows]
+        _enter(judgement, ledger)
+        _measure(judgement, alike, rows)
+        if judgement.verdict == "rounding" and judgement.pair.contrast.relative:  # Not for the sign of a zero.
+            rounded[telling.axis].append((judgement, rows))
+        elif judgement.evidence and judgement.verdict == "mismatch":
+            yield _mismatch(judgement.pair, judgement.evidence, rows)
+        elif judgement.evidence and judgement.verdict == "not_compared":
+            yield wording.finding(judgement.evidence, "the compiled function ignores a change in Python state", rows)
+    for axis, found in rounded.items():
+        yield _rounding(axis, [judgement for judgement, _ in found], [row for _, rows in found for row in rows])
+
+
+def _enter(judgement: Judgement, ledger: Ledger) -> None:
+    pair = judgement.pair
+    if judgement.is_gap:
+        ledger.not_checked(judgement.reason, pair.at.id)
+    elif judgement.verdict == "not_compared":
+        ledger.exempt(f"{pair.axis}={pair.value} was not compared, because {judgement.reason}", None)
+    else:
+        ledger.checked()
+
+
+def _measure(judgement: Judgement, alike: list[Pair], rows: list[Row]) -> None:
+    pair, measures = judgement.pair, judgement.pair.subjects[1].measures
+    compared = judgement.verdict in ("rounding", "mismatch")
+    measures.comparisons.append(
+        Comparison(
+            axis=pair.axis,
+            value=pair.value,
+            baseline=pair.baseline.setting[pair.axis],
+            verdict=judgement.verdict,
+            reason=judgement.reason if judgement.verdict == "not_compared" else "",
+            relative=distance.finite_or_none(pair.contrast.relative) if compared else 0.0,
+            op=judgement.evidence.op if judgement.evidence else None,
+            variables=pair.contrast.variables if compared else [],
+        )
+    )
+    for one in alike:
+        for row in one.rows:
+            measures.distances.setdefault(row.id, _distance_of(one.contrast))
+    if judgement.verdict == "not_compared":
+        measures.distances.update(dict.fromkeys(row.id for row in rows))
+
+
+def _distance_of(contrast: Contrast) -> RunDistance | None:
+    absolute = max((math.inf if v.absolute is None else v.absolute for v in contrast.variables), default=0.0)
+    ulp = max((math.inf if v.ulp is None else v.ulp for v in contrast.variables), default=0.0)
+    return RunDistance(contrast.kind == "identical", absolute, contrast.relative, ulp) if contrast.compared else None
+
+
+def _rounding(axis: str, judgements: list[Judgement], rows: list[Row]) -> Diagnosed:
+    worst = max(judgement.pair.contrast.relative for judgement in judgements)
+    evidence = next((j.evidence for j in judgements if j.evidence), Evidence("rounding", axis, judgements[0].reason))
+    evidence.symptom, evidence.cause, evidence.facts = "rounding", axis, {"axis": axis, "relative": worst}
+    values = phrases.names(judgement.pair.value for judgement in judgements)
+    return wording.finding(evidence, f"{axis}={values} changes only the rounding, {phrases.size(worst)}", rows)
+
+
+def _mismatch(pair: Pair, evidence: Evidence, rows: list[Row]) -> Diagnosed:
+    relative, step = pair.contrast.relative, pair.at.step
+    evidence.symptom, evidence.at = "mismatch", pair.at.id
+    evidence.sources = [v.variable for v in pair.contrast.variables if not v.bitwise_equal]
+    evidence.facts = {"axis": pair.axis, "value": pair.value, "relative": distance.finite_or_none(relative)}
+    message = f"{pair.axis}={pair.value} changes the gradient {phrases.size(relative)}"
+    return wording.finding(
+        evidence, message + (f", from step {step}" if step > 1 else ""), rows, cures=_without_xla(pair)
+    )
+
+
+def _without_xla(pair: Pair) -> list[Cure]:
+    subject = pair.subjects[0]
+    graph, eager = (subject.groups.get(subject.key_of(pair.baseline, mode=mode)) for mode in ("graph", "eager"))
+    if pair.axis != "mode" or "xla" not in pair.baseline.effective["mode"] + pair.value or not graph or not eager:
+        return []
+    agreeing = sum(subject.contrast(eager.first, row).kind in ("identical", "small") for row in graph.rows)
+    return [
+        Cure(
+            setting="without XLA",
+            result=f"{agreeing} of {len(graph.rows)} agree with eager",
+            worked=agreeing == len(graph.rows),
+        )
+    ]

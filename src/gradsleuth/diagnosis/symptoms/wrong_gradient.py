@@ -1,0 +1,84 @@
+"""A gradient that disagrees with float64 differences."""
+
+from collections.abc import Iterator
+
+from gradsleuth.diagnosis import inspection, trips, wording
+from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.probe.records import Observation
+from gradsleuth.probe.records.evidence import Evidence, ValueCheck
+from gradsleuth.probe.records.experiments import Failed
+from gradsleuth.results import phrases
+from gradsleuth.results.findings import OracleResult
+from gradsleuth.results.ledger import Ledger
+
+_BLAME = {"script": "the script", "tensorflow": "TensorFlow", "library": "a library"}
+_SPELLED_OUT = 200
+
+
+def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
+    inspected = inspection.inspect(subject)
+    row = inspected.tracer.row
+    reached = {seen.key for seen, _ in inspected.steps()}
+    for seen in row.observations.values():
+        result = inspected.results.get(seen.id)
+        if not inspection.has_value(seen) and (row.first_non_finite or not any(g.non_finite for g in seen.gradients)):
+            ledger.not_applicable("it gave no finite gradient", seen.id)
+        # Threads share out their work anew in each run, so any one of them stands for the call.
+        elif isinstance(result, Failed) and not (seen.thread and seen.key in reached):
+            ledger.not_checked(
+                f"the gradient's value was not checked, because tracing failed ({result.reason})", seen.id
+            )
+    for key in subject.calls.keys() - {seen.key for seen in row.observations.values()}:
+        ledger.not_checked("the traced run does not make this gradient call, which other runs make", key)
+    for seen, step in inspected.steps():
+        found = _judge(seen, step.value, inspected.tracer, ledger)
+        subject.measures.oracle.append(_measured(seen, step.value, found))
+        for evidence in found:
+            blame = _BLAME[evidence.facts["blame"]]
+            message = f"wrong gradient for {phrases.names(evidence.sources)}; the fault lies in {blame}"
+            yield wording.finding(evidence, message, subject.rows, evidence=f"{evidence.detail} {_values(evidence)}")
+
+
+def _where(seen: Observation) -> str:
+    return f"line {seen.site.line}, step {seen.step}" if seen.site else f"step {seen.step}"
+
+
+def _judge(seen: Observation, check: ValueCheck, tracer: Tracer, ledger: Ledger) -> list[Evidence]:
+    if check.result == "unchecked":
+        ledger.not_checked(f"the oracle could not replay the gradient: {check.reason}", seen.id)
+    elif check.result == "unsettled":
+        ledger.not_checked(f"the oracle disagrees at {_where(seen)}, but cannot name an op", seen.id)
+    elif check.result == "no_path":
+        ledger.not_applicable("the gradient is zero, and no op leads from a source to the target", seen.id)
+    else:
+        ledger.checked(seen.id)
+    for link in check.surrogates:
+        ledger.exempt(f"the gradient of {link.op} is a surrogate by design; the ops around it were checked", link.site)
+    lost = trips.lost_on(check.detour, seen.id, tracer) if check.detour else None
+    if isinstance(lost, Failed):
+        ledger.not_checked(f"a value leaves TensorFlow, and the rerun that follows it failed ({lost.reason})", seen.id)
+    return check.evidence + ([lost] if isinstance(lost, Evidence) else [])
+
+
+def _measured(seen: Observation, check: ValueCheck, found: list[Evidence]) -> OracleResult:
+    facts = found[0].facts if found else {"autodiff": check.autodiff, "differences": check.differences}
+    result = "disagrees" if found else check.result
+    return OracleResult(where=_where(seen), result=result, autodiff=facts["autodiff"], differences=facts["differences"])
+
+
+def _values(evidence: Evidence) -> str:
+    facts = evidence.facts
+    if "right_value" in facts:
+        text = " ".join(
+            f"For {name} it gives {facts['given_value'][name]}, and the right value is {right}."
+            for name, right in facts["right_value"].items()
+            if name in evidence.sources
+        )
+        if len(text) <= _SPELLED_OUT:
+            return text
+    return (
+        f"Along one random direction it gives a slope of {facts['autodiff']:.6g}, "
+        f"and the right one is {facts['differences']:.6g}."
+    )

@@ -1,0 +1,121 @@
+"""Connects the hooks, and routes each gradient call to the way of observing it that suits how it executes."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ..compat import tensors
+from ..hooks import functions, gradient_calls, keras_hooks, sessions
+from ..hooks.events import GradientCall
+from ..hooks.patching import Hooks
+from ..records import Ending, Limits, summary_of_devices
+from ..records.journal import Journal
+from .backward import BackwardPasses
+from .compiled import CompiledGradients
+from .observer import Observer
+from .recorder import Recorder, Tracing
+from .request import Request, Requests, fetches_of
+from .resets import ResetWatcher
+from .session_runs import SessionGradients
+from .sites import Sites
+from .staging import NotStageable, Stager
+from .steps import Steps
+from .tapes import Tapes
+
+
+def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: str, on_gpu: bool) -> None:
+    """Observe the gradients in this mode, and no more."""
+    tapes, observer, stager = Tapes(hooks, sites), Observer(hooks, journal, limits), None
+    if mode in ("graph", "xla", "session"):
+        recorder = Recorder(hooks, sites, tapes, None, lambda: observer.near_window)
+        stager = Stager(mode, Steps(recorder, BackwardPasses(hooks, recorder, sites)))
+    _Router(hooks, sites, tapes, observer, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
+    if mode in ("eager", "session"):
+        functions.run_functions_eagerly(hooks)
+    if mode in ("graph", "xla"):
+        _force_jit(hooks, sites, mode == "xla")
+        # Not inside a custom gradient, where a library may rely on having a graph, as samplers do.
+        functions.inline_library_functions(
+            hooks, sites.is_users, lambda: bool(tapes.recording) and not recorder.thread.regions
+        )
+
+
+def trace(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, tracing: Tracing, compiled: bool) -> Steps:
+    """Observe the gradients, and keep the ops behind them."""
+    sites.follow_layers(hooks)
+    tapes, observer = Tapes(hooks, sites), Observer(hooks, journal, limits)
+    recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
+    _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
+    if compiled:
+        _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
+    else:
+        functions.run_functions_eagerly(hooks)
+    return Steps(recorder, BackwardPasses(hooks, recorder, sites))
+
+
+def _force_jit(hooks: Hooks, sites: Sites, xla: bool) -> None:
+    functions.force_jit(hooks, xla, sites.is_users)
+    keras_hooks.force_jit(hooks, xla)
+
+
+class _Router:
+    def __init__(
+        self,
+        hooks: Hooks,
+        sites: Sites,
+        tapes: Tapes,
+        observer: Observer,
+        on_gpu: bool,
+        stager: Stager | None,
+        allows_sessions: bool,
+    ) -> None:
+        self._observer = observer
+        self._stager = stager
+        self._allows_sessions = allows_sessions
+        self._requests = Requests(sites, tapes)
+        self._compiled = CompiledGradients(hooks, observer, tapes, on_gpu)
+        self._sessions = SessionGradients(hooks, observer, ResetWatcher(observer, sites), on_gpu)
+        hooks.around(GradientCall, self._route)
+        gradient_calls.install(hooks)
+        functions.install(hooks)
+        sessions.install(hooks)
+        keras_hooks.publish_loss_scaling(hooks)
+
+    def _route(self, call: GradientCall) -> Iterator[None]:
+        yield
+        if isinstance(call.error, LookupError):  # An op without a registered gradient raises where others give None.
+            call.gradients = [None] * len(call.sources)
+        elif call.error:
+            return
+        with tensors.our_work():
+            request = self._requests.describe(call)
+            if request.executed == "eager":
+                self._eager(request)
+            elif request.executed != "session":
+                self._compiled.capture(request)
+            elif self._allows_sessions:
+                self._sessions.register(request)
+            else:
+                reason = "the script builds a v1 graph, which runs only in a session"
+                self._observer.journal.end(Ending("skipped", reason, whole_mode=True))
+
+    def _eager(self, request: Request) -> None:
+        step = self._observer.next_step(request)
+        if not step:
+            return
+        fetches = fetches_of(request.call)
+        values = fetches.rebuild([tensors.to_numpy(tensor) for tensor in fetches.tensors])
+        computed = [getattr(g, "values", g) for g in request.call.gradients if g is not None]
+        device, staged_seconds = summary_of_devices({tensors.device_of(gradient) for gradient in computed}), None
+        calls = sorted(request.tape.compiled_calls) if request.tape else []
+        span = self._stager.span(request) if self._stager else None
+        if self._stager and span:
+            try:
+                values.gradients, device, staged_seconds = self._stager.gradients(request, span)
+            except NotStageable as why:
+                reason = f"the script's gradient cannot be staged in this mode: {why}"
+                self._observer.journal.end(Ending("skipped", reason))
+            request.executed = self._stager.mode
+        elif calls:
+            request.executed = f"eager+{calls[-1]}"
+        self._observer.record(request, step, values, device, staged_seconds=staged_seconds)

@@ -1,1 +1,0 @@
-"""Explains symptoms from traces, in runs of its own."""

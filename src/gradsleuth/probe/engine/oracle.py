@@ -1,0 +1,197 @@
+"""Holds autodiff against differences along one random direction, both in float64.
+
+The cost is a few replays, however many parameters there are.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import arrays, thresholds
+from ..arrays import Array
+from ..compat.tensors import to_numpy
+from ..records.evidence import Noise
+from ..step.model import Node, Source
+from ..step.span import Span
+from .replay import Direction, Replay, inner, rms
+
+EPSILON = float(np.finfo(np.float64).eps)
+_LISTED_ENTRIES = 64
+
+
+@dataclass
+class Slope:
+    """Differences of the target on both sides of the recorded point."""
+
+    step: float
+    left: float
+    right: float
+
+    @property
+    def central(self) -> float:
+        return (self.left + self.right) / 2
+
+
+class Oracle:
+    def __init__(self, span: Span, random: np.random.RandomState) -> None:
+        self.span = span = _restarted_at_surrogates(span)
+        self.replay = replay = Replay(span)
+        self.upstreams = replay.upstreams(random)
+        self._ends = [(t, upstream) for t, upstream in zip(span.step.targets, self.upstreams) if t.is_float]
+        self.gradients = replay.gradients(replay.backward(self.upstreams, visit=self._end_at_surrogates))
+        self.level = sum(float(np.abs(inner(to_numpy(s), to_numpy(replay.known(t)))).sum()) for t, s in self._ends)
+        self.turn(random)
+
+    def _end_at_surrogates(self, node: Node, cotangents: list[Any], results: list[Any]) -> None:
+        """A surrogate's inputs count as targets, weighted by its gradient. So the ops before it are checked."""
+        if node in self.span.surrogates:
+            self._ends += [(value, result) for value, result in zip(node.inputs, results) if result is not None]
+
+    def turn(self, random: np.random.RandomState) -> None:
+        """Pick a new direction."""
+        self.direction = random_direction(self.replay, random)
+        self.slope = Slope(0.0, 0.0, 0.0)
+        self.autodiff = squares = 0.0
+        for source, along in self.direction.items():
+            terms = inner(self.gradients[source], along)
+            self.autodiff += float(terms.sum())
+            squares += arrays.norm(np.asarray(terms)) ** 2
+        self.scale = squares**0.5
+
+    @property
+    def tolerance(self) -> float:
+        """Constants and hand-written gradients carry the rounding of the script's own precision."""
+        sizes = [
+            value.dtype.real_dtype.size
+            for node in self.span.nodes
+            if node.custom
+            for value in node.outputs
+            if value.is_float
+        ]
+        if 2 in sizes:
+            return thresholds.HALF_TOLERANCE
+        return thresholds.COARSE_TOLERANCE if self.replay.coarse else thresholds.TOLERANCE
+
+    def change(self, direction: Direction, step: float) -> float:
+        env = self.replay.forward(direction, step, keep=False)
+        changes = [(upstream, to_numpy(env[t]), to_numpy(self.replay.known(t))) for t, upstream in self._ends]
+        # Data may decide a shape, and then there is no slope to measure.
+        if any(moved.shape != base.shape for _, moved, base in changes):
+            return float("nan")
+        return sum(float(inner(to_numpy(upstream), moved - base).sum()) for upstream, moved, base in changes)
+
+    def slope_along(self, direction: Direction, step: float) -> Slope:
+        return Slope(step, -self.change(direction, -step) / step, self.change(direction, step) / step)
+
+    def verdict(self) -> str:
+        """`agrees`, `disagrees` where the target is smooth, or `kink` where it is not."""
+        previous: Slope | None = None
+        for step in thresholds.STEPS:
+            self.slope = slope = self.slope_along(self.direction, step)
+            error = abs(slope.central - self.autodiff)
+            rounding = thresholds.TARGET_ULPS * EPSILON * self.level / step
+            if error <= self.tolerance * max(self.scale, abs(slope.central)) + rounding:
+                # Once the step is so small that rounding alone excuses the error, nothing has been shown.
+                return "agrees" if previous is None or error < abs(previous.central - self.autodiff) / 2 else "kink"
+            # In a chaotic system the differences are tiny beside the error, yet far from settled.
+            settled = min(thresholds.SETTLED * error, thresholds.SETTLED * abs(slope.central) + rounding)
+            if previous and abs(slope.central - previous.central) <= settled:
+                bend = min(abs(s.left - s.right) for s in (slope, previous))
+                self.slope = previous
+                return "disagrees" if bend < thresholds.SMOOTH * error else "kink"
+            previous = slope
+        self.slope = self.slope_along(self.direction, thresholds.STEPS[2])
+        return "kink"
+
+    def right_value(self) -> dict[str, Any] | None:
+        """The whole gradient by differences, where it is small enough to read and quick to get."""
+        if "jacobian" in self.span.step.api or sum(g.size for g in self.gradients.values()) > _LISTED_ENTRIES:
+            return None
+        deadline, found = time.monotonic() + 10, {}
+        values = self.replay.source_values()
+        for source, gradient in ((s, g) for s, g in self.gradients.items() if s.gradient):
+            right = np.zeros_like(gradient)
+            for index in np.ndindex(*gradient.shape):
+                for unit in (1, 1j) if np.iscomplexobj(gradient) else (1,):
+                    along = np.zeros_like(gradient)
+                    along[index] = unit
+                    step = max(self.slope.step, 1e-7) * max(abs(values[source][index]), rms(values[source]) or 1.0)
+                    right[index] += unit * self.slope_along({source: along}, step).central
+                if time.monotonic() > deadline:
+                    return None
+            found[source.name] = listed(np.where(np.abs(right) < 1e-7 * np.abs(right).max(initial=0), 0, right))
+        return found
+
+
+def _restarted_at_surrogates(span: Span) -> Span:
+    """A surrogate's outputs count as sources. So the ops after it are checked."""
+    outputs = {value: node for node in span.surrogates for value in node.outputs if value.is_float}
+    more = {v: Source(f"the output of {node.op}", v, v.dtype, False, False, None, 0) for v, node in outputs.items()}
+    return dataclasses.replace(span, entries={**more, **span.entries})
+
+
+def precision(span: Span, gradients: dict[Source, Array]) -> float | None:
+    """How far the script's own gradient is from the float64 one."""
+    wide = {source: gradient for source, gradient in gradients.items() if source.gradient}
+    if "jacobian" in span.step.api or any(np.shape(s.observed) != gradient.shape for s, gradient in wide.items()):
+        return None
+    return distance({source: source.observed for source in wide}, wide)
+
+
+def listed(array: Array) -> Any:
+    text = np.vectorize(lambda z: f"{z + 0:.6g}", otypes=[object])(array)
+    return (text if np.iscomplexobj(array) else text.astype(float)).tolist()
+
+
+def random_direction(replay: Replay, random: np.random.RandomState) -> Direction:
+    """Each source moves in proportion to its own size. Float32 is enough for a direction."""
+
+    def along(value: Array) -> Array:
+        # A short table of draws, repeated with an odd length, is as good and far quicker for large models.
+        draws = np.resize(random.standard_normal(min(value.size, 65537)).astype(np.float32), value.shape)
+        if np.iscomplexobj(value):
+            draws = draws + 1j * random.standard_normal(value.shape).astype(np.float32)
+        return np.asarray(draws * (rms(arrays.sample(value, 4096)) or 0.1))
+
+    return {source: along(value) for source, value in replay.source_values().items()}
+
+
+def distance(first: dict[Source, Array], second: dict[Source, Array]) -> float:
+    gap = sum(arrays.norm(np.asarray(arrays.computable(first[source]) - second[source])) ** 2 for source in second)
+    size = sum(arrays.norm(np.asarray(gradient)) ** 2 for gradient in second.values())
+    return float(np.sqrt(gap / size)) if size else float(gap > 0)
+
+
+def noise(span: Span, random: np.random.RandomState) -> Noise:
+    wide = Replay(span)
+    return Noise(_last_bits(span, random), precision(span, wide.gradients(wide.backward(wide.upstreams(random)))))
+
+
+def _last_bits(span: Span, random: np.random.RandomState) -> float:
+    """How far the gradient moves, in the script's own precision, when the weights move by a few last bits."""
+    replay = Replay(span, wide=False)
+    upstreams = replay.upstreams(random)
+    base = replay.gradients(replay.backward(upstreams))
+    narrowest = min(
+        (v.dtype.real_dtype for node in span.nodes for v in node.outputs if v.is_float),
+        key=lambda d: d.size,
+        default=None,
+    )
+    epsilon = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float64": 2.0**-52}.get(
+        getattr(narrowest, "name", ""), 2.0**-23
+    )
+    # The error of a long sum grows with its length, by an amount that depends on the order of its terms.
+    longest = max((int(np.prod(value.shape or ())) for node in span.nodes for value in node.outputs), default=1)
+    worst = min(epsilon, 2.0**-23) * longest / thresholds.TERMS_PER_ULP
+    for _ in range(3):
+        direction = {
+            s: arrays.computable(v) * random.uniform(-4, 4, v.shape) for s, v in replay.source_values().items()
+        }
+        moved = replay.gradients(replay.backward(upstreams, env=replay.forward(direction, epsilon)))
+        worst = max(worst, distance(moved, {source: arrays.computable(gradient) for source, gradient in base.items()}))
+    return worst

@@ -1,0 +1,75 @@
+"""The traced run: follows the script to the observations in question, and examines each."""
+
+from __future__ import annotations
+
+import traceback
+
+import numpy as np
+
+from .. import arrays
+from ..capture import draws, graph_import, watch
+from ..capture.observer import Fetching, Observed
+from ..capture.recorder import Escaped
+from ..capture.sites import Sites
+from ..compat import tensors
+from ..engine import detours
+from ..hooks.patching import Hooks
+from ..records import Ending, Limits, key_of, own_failure
+from ..records.experiments import Examine, Examined, Failed, FindCuts, Nudge
+from ..records.journal import Journal
+from ..step.span import Unreplayable
+from .searches import Scene, carry_out, tracing_for
+
+
+class Examiner:
+    def __init__(self, hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, examine: Examine) -> None:
+        self._journal = journal
+        self._search = examine.search
+        self._waiting = set(examine.at)
+        self._calls = {key_of(identity) for identity in examine.at}
+        self._needs_values = not isinstance(examine.search, FindCuts)
+        self._random = np.random.RandomState(0)
+        tracing = tracing_for(examine.search)
+        self._steps = watch.trace(hooks, journal, sites, limits, tracing, examine.compiled)
+        self._draws = draws.follow(hooks, sites) if tracing.digests else []
+        hooks.listen(Fetching, self._fetching)
+        hooks.listen(Observed, self._observed)
+        if examine.nudge:
+            _apply(examine.nudge, hooks)
+
+    def _fetching(self, event: Fetching) -> None:
+        if self._needs_values and key_of(event.request.key) in self._calls:
+            event.tensors += graph_import.tensors_behind(event.request)
+
+    def _observed(self, event: Observed) -> None:
+        at = event.observation.id
+        if at not in self._waiting or (event.observation.built_only and self._needs_values):
+            return
+        self._waiting.remove(at)
+        try:
+            function_draws = sorted(self._steps.recorder.function_draws)
+            step = self._steps.of(event)
+            scene = Scene(step, event.observation, event.values.targets, self._draws, function_draws, self._random)
+            tensors.on_own_thread(lambda: self._examine(scene))
+        except Unreplayable as error:
+            self._journal.add(Examined(at, Failed(str(error))))
+        except Exception as error:
+            traceback.print_exc()
+            self._journal.add(Examined(at, Failed(own_failure(error))))
+        if not self._waiting:
+            self._journal.end(Ending("ok"))
+
+    def _examine(self, scene: Scene) -> None:
+        with np.errstate(all="ignore"):
+            for result in carry_out(self._search, scene):
+                self._journal.add(Examined(scene.step.id, result))
+
+
+def _apply(nudge: Nudge, hooks: Hooks) -> None:
+    along = dict(zip(nudge.escapes, arrays.decode(nudge.tangents) or [None] * len(nudge.escapes)))
+
+    def escaped(event: Escaped) -> None:
+        if event.escape.number in along:
+            event.left.array = detours.nudged(event.left.array, along[event.escape.number], nudge.step)
+
+    hooks.listen(Escaped, escaped)

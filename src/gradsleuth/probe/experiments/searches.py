@@ -1,0 +1,146 @@
+"""Which function of the engine serves which search.
+
+A search may give its evidence more than once, and the last counts. So what is found before a reproducer is
+shrunk survives an op that crashes on small inputs.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Iterator
+
+import numpy as np
+
+from .. import arrays
+from ..capture.recorder import Tracing
+from ..engine import census, cuts, dead, detours, export, modes, non_finite, oracle, races, reproducer, value_check
+from ..engine.replay import Replay
+from ..records import Observation, Record, digest_of
+from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, Trace
+from ..records.experiments import (
+    Export,
+    FindCuts,
+    FindDeadSignal,
+    FindNonFinite,
+    FindRewrite,
+    Inspect,
+    MeasureNoise,
+    OutlinePython,
+    ReadConstants,
+    ReadTarget,
+    Search,
+)
+from ..step.model import Source, Step
+from ..step.span import span_of
+
+
+@dataclass
+class Scene:
+    """A captured step, and what the run around it knows."""
+
+    step: Step
+    observation: Observation
+    targets: list[Any]
+    draws: list[Draw]
+    function_draws: list[str]
+    random: np.random.RandomState
+
+    @property
+    def target(self) -> Target:
+        return Target(digest_of([None if target is None else arrays.digest(target) for target in self.targets]))
+
+    def cuts_of(self, sources: list[Source]) -> Cuts:
+        return Cuts([cuts.explain(self.step, source) for source in sources], self.target)
+
+
+def tracing_for(search: Search[Any]) -> Tracing:
+    return Tracing(
+        digests=isinstance(search, Export) and search.with_history,
+        non_finite=isinstance(search, FindNonFinite),
+        callers=isinstance(search, (FindCuts, FindDeadSignal)),
+    )
+
+
+@functools.singledispatch
+def carry_out(search: Any, scene: Scene) -> Iterator[Record]:
+    raise NotImplementedError(type(search).__name__)
+
+
+@carry_out.register(FindCuts)
+def _cuts(search: FindCuts, scene: Scene) -> Iterator[Record]:
+    yield scene.cuts_of([source for source in scene.step.sources if source.gradient is None])
+
+
+@carry_out.register(FindNonFinite)
+def _non_finite(search: FindNonFinite, scene: Scene) -> Iterator[Record]:
+    found = non_finite.explain(scene.step)
+    if found:
+        evidence, node = found
+        yield Found([evidence])
+        if node and evidence.cause not in ("input", "unknown"):
+            evidence.reproducer = reproducer.for_non_finite(node)
+            yield Found([evidence])
+        return
+    rewrite = (
+        modes.compiler_effect(scene.step, search.compiled_as, True) if search.compiled_as and scene.step.tape else None
+    )
+    if rewrite:
+        rewrite.symptom, rewrite.detail = "non_finite", f"Op by op the gradient is finite. {rewrite.detail}"
+    yield Found([rewrite] if rewrite else [])
+
+
+@carry_out.register(FindDeadSignal)
+def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
+    span = span_of(scene.step)
+    filled = [
+        s for s in scene.step.sources if scene.step.fills_zeros and s.name in search.sources and s not in span.sources
+    ]
+    yield DeadSignal(dead.explain(Replay(span), search.sources, scene.random), scene.cuts_of(filled))
+
+
+@carry_out.register(Inspect)
+def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
+    span = span_of(scene.step)
+    ops, broadcasts = census.used_ops(scene.step, scene.random), census.broadcasts(span)
+    for result in value_check.check(span, scene.random):
+        yield Inspection(result, ops, broadcasts)
+
+
+@carry_out.register(MeasureNoise)
+def _noise(search: MeasureNoise, scene: Scene) -> Iterator[Record]:
+    yield oracle.noise(span_of(scene.step), scene.random)
+
+
+@carry_out.register(Export)
+def _export(search: Export, scene: Scene) -> Iterator[Record]:
+    trace = Trace(scene.observation.digest, export.tensors_of(scene.step, search.with_history), scene.draws)
+    trace.pipeline = export.pipeline_suspects(scene.step) if search.with_history else []
+    race = races.explain(scene.step) if search.find_race else None
+    trace.race = race[0] if race else None
+    yield trace
+    if race:
+        race[0].reproducer = reproducer.for_race(race[1])
+        yield trace
+
+
+@carry_out.register(OutlinePython)
+def _outline(search: OutlinePython, scene: Scene) -> Iterator[Record]:
+    yield Outline(modes.outline(scene.step), scene.function_draws)
+
+
+@carry_out.register(FindRewrite)
+def _rewrite(search: FindRewrite, scene: Scene) -> Iterator[Record]:
+    rewrite = modes.compiler_effect(scene.step, search.mode, search.large)
+    yield Found([rewrite] if rewrite else [])
+
+
+@carry_out.register(ReadTarget)
+def _target(search: ReadTarget, scene: Scene) -> Iterator[Record]:
+    yield scene.target
+
+
+@carry_out.register(ReadConstants)
+def _constants(search: ReadConstants, scene: Scene) -> Iterator[Record]:
+    constants = detours.returning(span_of(scene.step), scene.step.escapes[search.since].time)
+    yield Constants(arrays.encode([value.array() for value in constants]))

@@ -1,0 +1,1 @@
+"""Patches TensorFlow, Keras and NumPy to publish `events`. Nothing here knows who listens."""

@@ -1,0 +1,173 @@
+"""What the hooks publish. Tensors, ops and tapes in them are TensorFlow's own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable
+
+
+class Lasting:
+    """An event with a start and an end. Its listeners are generators, which yield once in between."""
+
+    result: Any = None
+    error: Exception | None = None
+
+
+@dataclass
+class HookMissing:
+    """This version of a library lacks what a hook would patch."""
+
+    name: str
+    required: bool  # Without it a fault could go unseen.
+
+
+@dataclass
+class ListenerFailed:
+    event: Any
+    error: Exception
+
+
+@dataclass(eq=False)
+class GradientCall(Lasting):
+    """The outermost request for a gradient."""
+
+    api: str  # gradient, jacobian, batch_jacobian, tf.gradients or optimizer
+    targets: list[Any]
+    sources: list[Any]
+    upstreams: list[Any] | None
+    tape: Any = None
+    fills_zeros: bool = False
+    watched_variables: list[Any] = field(default_factory=list)
+    spends_tape: bool = False
+    gradients: list[Any] = field(default_factory=list)  # The result, flat.
+
+
+@dataclass
+class TapeOpened:
+    """Also when it resumes after a pause."""
+
+    tape: Any
+    watches_variables: bool
+
+
+@dataclass
+class TapeClosed:
+    tape: Any
+
+
+@dataclass
+class TapeWatched:
+    tape: Any
+    sources: list[Any]
+
+
+@dataclass
+class OpRan:
+    op: str
+    attrs: tuple[Any, ...]  # Names and values in turn.
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+@dataclass
+class GraphOpMade:
+    op: Any
+
+
+@dataclass
+class TensorMade:
+    """From a NumPy or Python value."""
+
+    tensor: Any
+
+
+@dataclass
+class ValueLeft:
+    """A tensor was read into NumPy or Python. The script gets `array`, which a listener may replace."""
+
+    tensor: Any
+    array: Any
+
+
+@dataclass
+class BackwardOp(Lasting):
+    """One op's gradient function runs."""
+
+    forward: Any  # On a tape, the very tuple of attributes that the op ran with. In a graph, the op.
+    cotangents: list[Any]
+
+
+@dataclass
+class CustomForward(Lasting):
+    function: Any
+    args: Any
+    kwargs: Any
+
+
+@dataclass
+class CustomRecorded:
+    """A custom gradient goes onto the tapes. They get `backward`, which a listener may wrap."""
+
+    outputs: list[Any]
+    inputs: list[Any]
+    backward: Callable[..., Any]
+
+
+@dataclass
+class FunctionCall(Lasting):
+    """A `tf.function` is called, which may trace it, run its graph or run its Python."""
+
+
+@dataclass
+class CompiledCall(Lasting):
+    """Eager code runs a function's graph."""
+
+    inputs: list[Any]
+    xla: bool
+
+
+@dataclass
+class SessionRun(Lasting):
+    """A listener may set `extra` fetches and an empty list of `partitions`, and finds them filled at the end."""
+
+    graph: Any
+    fetches: Any
+    feeds: dict[Any, Any]
+    fetch_now: Callable[[list[Any]], list[Any]]  # With the same feeds, before the run itself.
+    extra: list[Any] = field(default_factory=list)
+    partitions: list[Any] | None = None
+    extra_values: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class ModelSaved(Lasting):
+    """SavedModel refuses a function that captures a variable which is not in the model, or in `also_keep`."""
+
+    also_keep: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class LayerMade:
+    layer: Any
+
+
+@dataclass
+class ModelCompiled:
+    pass
+
+
+@dataclass
+class LossScaled:
+    pass
+
+
+@dataclass
+class NumberDrawn:
+    generator: str
+    value: Any
+    sets_seed: bool
+
+
+@dataclass
+class RunEnding:
+    pass

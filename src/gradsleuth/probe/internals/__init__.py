@@ -1,1 +1,0 @@
-"""The only code that uses private parts of TensorFlow and Keras, or knows how their versions differ."""

@@ -1,1 +1,0 @@
-"""Applies a setting to a script and records its gradients."""

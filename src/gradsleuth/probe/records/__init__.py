@@ -1,0 +1,243 @@
+"""The records of a run, which pass between the probe and the rest as JSON.
+
+They are plain dataclasses because the probe has no pydantic; the host validates the same classes
+with it. Stored results must stay readable, so a new field needs a default.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, Dict, NamedTuple
+
+FORMAT = 1
+NEEDS_MEMORY = "gradsleuth: a run was killed, most likely for memory. Failing, so that the job gets more."
+
+Setting = Dict[str, str]
+
+
+_TAG = "__record__"
+_KINDS: dict[str, type] = {}
+
+
+class Record:
+    """A dataclass that comes back from `to_tagged` as its own class, with no schema on the reading side."""
+
+    def __init_subclass__(cls) -> None:
+        assert cls.__name__ not in _KINDS, f"two records are named {cls.__name__}"
+        _KINDS[cls.__name__] = cls
+
+
+def digest_of(*parts: Any) -> str:
+    """A short digest of JSON-able values."""
+    return hashlib.sha256(to_json(parts).encode()).hexdigest()[:16]
+
+
+def to_json(record: Any) -> str:
+    return json.dumps(record, default=vars, separators=(",", ":"))
+
+
+def to_tagged(record: Any) -> str:
+    return json.dumps(record, default=lambda part: {**vars(part), _TAG: type(part).__name__}, separators=(",", ":"))
+
+
+def from_tagged(text: bytes) -> Any:
+    return json.loads(text, object_hook=lambda fields: _KINDS[fields.pop(_TAG)](**fields) if _TAG in fields else fields)
+
+
+def summary_of_devices(kinds: set[str]) -> str:
+    """`gpu` if any op was placed on one: shape arithmetic stays on the CPU regardless."""
+    return "gpu" if "gpu" in kinds else "cpu" if "cpu" in kinds else ""
+
+
+def own_failure(error: Exception) -> str:
+    return f"gradsleuth's own code failed ({type(error).__name__}: {' '.join(str(error).split())[:150]})"
+
+
+def key_of(identity: str) -> str:
+    """The first part of an observation's id, which is KEY[.PART][/THREAD]@STEP."""
+    return re.split(r"[./@]", identity)[0]
+
+
+# What to run.
+
+
+@dataclass
+class Script(Record):
+    variant: str
+    path: str
+    entry: str  # The file that Python runs, relative to the script's folder.
+    args: list[str]
+    digest: str  # Covers the script, its modules, inputs and arguments.
+    imports: list[str]
+    files: dict[str, str]  # The text of the script and of the modules that it imports.
+    launch_folder: str | None = None
+
+    @property
+    def may_set_variables(self) -> bool:
+        """Only a hint, to share an import by: a fork that finds other variables starts again, cold."""
+        return any("environ" in text or "dotenv" in text for text in self.files.values())
+
+
+@dataclass
+class Limits(Record):
+    timeout: float
+    first_step: int
+    max_steps: int
+    max_log_bytes: int
+    max_tensor_bytes: int
+
+
+@dataclass
+class PlannedRun:
+    run_id: str
+    key: str  # Changes with anything that makes a stored run stale.
+    variant: str
+    setting: Setting
+    repeat: int
+    cold: bool
+    job: str = ""
+
+
+# What was observed.
+
+
+@dataclass(frozen=True)
+class Site(Record):
+    file: str
+    line: int
+    layer: str | None = None
+
+
+class Caller(NamedTuple):
+    """A function of the user's that is running, and its line. It never leaves its process."""
+
+    code: CodeType
+    site: Site
+
+
+@dataclass
+class Gradient(Record):
+    name: str
+    shape: list[int]
+    dtype: str
+    digest: str | None  # None when TensorFlow returned None.
+    norm: float = 0.0
+    non_finite: int = 0
+    weight_norm: float = 0.0
+
+
+@dataclass
+class Observation(Record):
+    call: str  # Tells the script's gradient calls apart, and is the same in every mode.
+    step: int
+    site: Site | None
+    api: str
+    executed: str  # eager, graph, xla, session, eager+graph, or eager+xla
+    gradients: list[Gradient]
+    target: float | None = None  # The sum of the target's magnitudes.
+    digest: str = ""
+    weights: str = ""
+    device: str = ""
+    seconds: float = 0.0
+    loss_scaled: bool = False
+    staged_seconds: float | None = None  # The staged gradient alone, once it was compiled.
+    sampled: bool = False
+    built_only: bool = False  # The gradient was put into a graph that never ran.
+
+    @property
+    def id(self) -> str:
+        return f"{self.call}@{self.step}"
+
+    @property
+    def key(self) -> str:
+        """The gradient call in the code, whichever thread made it, and whichever part of it a session computed."""
+        return key_of(self.call)
+
+    @property
+    def thread(self) -> str:
+        """Empty for the main one."""
+        return self.call.partition("/")[2]
+
+
+@dataclass
+class Reset(Record):
+    site: Site | None
+    variables: list[str]
+    after: str  # "trained" or "loaded"
+    then: str  # "used" or "trained"
+    observation: int  # How many observations came before it.
+
+
+@dataclass(frozen=True)
+class Gap(Record):
+    """Something that the probe could not observe."""
+
+    reason: str
+    site: Site | None = None
+    hides_faults: bool = True  # Otherwise it only makes a finding less exact.
+    ours: bool = False  # The probe is at fault, so nothing else that it saw in this run is certain.
+
+
+@dataclass
+class Run:
+    key: str
+    outcome: str
+    reason: str = ""
+    observations: list[Observation] = field(default_factory=list)
+    resets: list[Reset] = field(default_factory=list)
+    effective: Setting = field(default_factory=dict)
+    provenance: dict[str, str] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    output: str = ""
+    seconds: float = 0.0
+    stopped: bool = False
+    gpu_unusable: bool = False
+    killed: bool = False
+    time_limit: float = 0.0
+
+
+# What a child process tells its worker, beside the above.
+
+
+@dataclass
+class Ending(Record):
+    outcome: str
+    reason: str = ""
+    modules: list[str] = field(default_factory=list)
+    provenance: dict[str, str] = field(default_factory=dict)
+    stopped: bool = False
+    gpu_unusable: bool = False
+    killed: bool = False
+    time_limit: float = 0.0
+    whole_mode: bool = False  # Skipped, and no other seed or flag would make this mode apply.
+
+
+@dataclass
+class Measured(Record):
+    effective: Setting
+    provenance: dict[str, str]
+
+
+@dataclass
+class Placement(Record):
+    """Where a function's gradient ran, which is known only once the function has returned."""
+
+    device: str
+
+
+@dataclass
+class LeftOut(Record):
+    what: str
+
+
+@dataclass
+class ImportsWith(Record):
+    """The variables that are set when the script imports TensorFlow. A fork that lacks one says so, and ends."""
+
+    variables: dict[str, str]

@@ -1,0 +1,209 @@
+"""What the engine finds in a captured step. None of it is kept across releases."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from . import Record, Site
+
+Packed = str  # Arrays, as `arrays.encode` writes them.
+
+
+@dataclass
+class Link(Record):
+    """One op in the drawing around a fault."""
+
+    op: str
+    site: Site | None
+    shape: str = ""
+    blamed: bool = False
+
+
+@dataclass
+class Reproducer(Record):
+    code: str
+    expected: str = ""
+    actual: str = ""
+    output: str = ""
+
+
+@dataclass
+class Evidence(Record):
+    symptom: str
+    cause: str
+    detail: str
+    at: str = ""
+    op: str | None = None
+    site: Site | None = None
+    sources: list[str] = field(default_factory=list)
+    related: list[Site] = field(default_factory=list)
+    path: list[Link] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)  # Figures for the reader of `findings.json`.
+    deliberate: bool = False
+    reproducer: Reproducer | None = None
+
+
+@dataclass
+class Found(Record):
+    """The result of a search that was carried to its end. Empty means that there is nothing."""
+
+    evidence: list[Evidence] = field(default_factory=list)
+
+
+@dataclass
+class Trip(Record):
+    """A line where values leave TensorFlow. It is the cause of a cut if nudging them changes the target."""
+
+    evidence: Evidence
+    escapes: list[int]
+
+
+@dataclass
+class Cut(Record):
+    evidence: Evidence
+    trips: list[Trip] = field(default_factory=list)  # Each would explain it better.
+
+
+@dataclass
+class Cuts(Record):
+    cuts: list[Cut]
+    target: Target
+
+
+@dataclass
+class Target(Record):
+    digest: str
+
+
+@dataclass
+class DeadSignal(Record):
+    evidence: Evidence | None
+    cuts: Cuts  # Of sources whose None TensorFlow was asked to fill with zeros.
+
+
+@dataclass
+class Heading(Record):
+    """A direction in which to move the sources, and how the escaping values move with them."""
+
+    tangents: Packed
+    autodiff: float
+    length: float
+
+
+@dataclass
+class Detour(Record):
+    """Values that depend on a source left TensorFlow, and constants came back afterwards."""
+
+    escapes: list[int]
+    sites: list[Site | None]  # Of each escape.
+    headings: list[Heading]
+    step: float
+    scale: float
+    constants: Packed
+    cotangents: Packed  # Of the constants.
+    sources: list[str]
+    given_value: dict[str, Any] | None  # The whole gradient, if there is a heading for each of its entries.
+
+
+@dataclass
+class Constants(Record):
+    values: Packed
+
+
+@dataclass
+class ValueCheck(Record):
+    result: str  # agrees, disagrees, kink, unsettled, no_path, or unchecked with a reason
+    reason: str = ""
+    autodiff: float | None = None
+    differences: float | None = None
+    precision: float | None = None  # Relative distance of the script's gradient from float64.
+    seconds: float = 0.0
+    surrogates: list[Link] = field(default_factory=list)  # Ops whose own gradient has no true value.
+    evidence: list[Evidence] = field(default_factory=list)
+    detour: Detour | None = None
+
+
+@dataclass
+class UsedOp(Record):
+    op: str
+    site: Site | None
+    count: int
+    training: bool | None = None
+    simulated: float | None = None
+
+
+@dataclass
+class Inspection(Record):
+    value: ValueCheck
+    ops: list[UsedOp]
+    broadcasts: list[Evidence]
+
+
+@dataclass
+class Noise(Record):
+    """How far rounding alone can move a gradient, as a relative distance."""
+
+    last_bits: float
+    from_float64: float | None
+
+
+@dataclass
+class Tensor(Record):
+    """A tensor in an exported trace."""
+
+    digest: str
+    shape: str
+    norm: float
+    projection: float
+    op: str | None  # None for a value that came from Python.
+    site: Site | None
+    inputs: list[int]
+    backward: bool = False
+    in_function: bool = False
+    random: str = ""  # "", "stateless", "seeded" or "unseeded"
+    known_at: int = 0
+    is_float: bool = False
+
+
+@dataclass
+class Draw(Record):
+    """One call of a random generator outside TensorFlow, or with no generator, a number that a line assigned."""
+
+    generator: str
+    site: Site | None
+    digest: str
+    time: int
+    sets_seed: bool = False
+
+
+@dataclass
+class Trace(Record):
+    """The tensors that reach one observation, in the order they were made."""
+
+    digest: str
+    tensors: list[Tensor]
+    draws: list[Draw] = field(default_factory=list)
+    pipeline: list[Evidence] = field(default_factory=list)  # tf.data stages that can vary.
+    race: Evidence | None = None
+
+
+@dataclass
+class PythonValue(Record):
+    digest: str
+    text: str
+
+
+@dataclass
+class OutlinedOp(Record):
+    op: str
+    site: Site | None
+    constants: list[PythonValue]
+
+
+@dataclass
+class Outline(Record):
+    """The ops of a step that ran inside a `tf.function`, with the values that Python gave them."""
+
+    ops: list[OutlinedOp]
+    draws: list[str]  # The kinds of randomness inside functions.

@@ -1,0 +1,36 @@
+"""Where a run writes down what it observes."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from . import Ending, Record
+
+R = TypeVar("R", bound=Record)
+
+
+class Journal:
+    """This one stays in memory. A child process has one that writes to disk, and that really ends the run."""
+
+    def __init__(self) -> None:
+        self.entries: list[Record] = []
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a process that the script forked."""
+        return True
+
+    def add(self, entry: Record) -> None:
+        self.entries.append(entry)
+
+    def add_blob(self, key: str, blob: bytes) -> None:
+        """Gradient values serve only to compare runs, so they are not kept here."""
+
+    def end(self, ending: Ending) -> None:
+        self.add(ending)
+
+    def all(self, kind: type[R]) -> list[R]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
+
+    def last(self, kind: type[R]) -> R | None:
+        return next(reversed(self.all(kind)), None)

@@ -1,0 +1,1 @@
+"""A captured step: one gradient call as plain data, and how to run its ops again."""

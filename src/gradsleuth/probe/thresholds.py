@@ -1,0 +1,54 @@
+"""Every number that decides a verdict, with its reason. A distance is relative unless it says otherwise."""
+
+# The oracle.
+
+# On ResNet50 the differences settle only from 1e-9, because larger steps cross the kinks of its ReLUs.
+STEPS = (1e-6, 1e-7, 1e-8, 1e-9, 1e-10)
+TOLERANCE = 1e-5  # Healthy MLPs, CNNs, LSTMs and transformers agree to 1e-6.
+COARSE_TOLERANCE = 2e-3  # An op without a float64 kernel is replayed through its float32 slope.
+HALF_TOLERANCE = 2e-2  # The constants of a hand-written gradient keep their float16 rounding.
+COARSE_STEP = 3e-3  # Balances float32 rounding against curvature.
+TARGET_ULPS = 20  # The rounding of a float64 target, in units of its last bit.
+OP_ULPS = 100  # The same for one op's output, where no averaging helps.
+SETTLED = 0.01  # Two steps agree on the slope if they differ by less than this part of it, and of the error.
+SMOOTH = 1e-3  # The one-sided slopes differ by less than this part of the error, so no kink explains it.
+SUSPECT_RESIDUAL, COARSE_SUSPECT_RESIDUAL = 1e-3, 5e-2  # Of the signal through an op, to be worth a closer look.
+OP_SMOOTH, COARSE_OP_SMOOTH = 0.01, 0.1  # As SMOOTH, for one op, whose slopes are measured on their own.
+OP_SETTLED = 0.05  # As SETTLED, for one op.
+EXPLAINS = 0.5  # An op's own error must be this part of its residual, or the residual is another op's.
+NOTABLE_SHARE = 0.1  # A culprit among several carries at least this part of the whole error.
+LABEL_SUM = 1e-4  # Absolute. Float32 rounding of a long row of labels stays below it.
+PRECISION_LOSS = 0.01  # Rounding that moves a gradient further is worth a note.
+
+# Detours through Python.
+
+NUDGE, FLOAT64_NUDGE = 4e-3, 1e-5  # As COARSE_STEP: the script computes in its own precision.
+NUDGE_SMOOTH = 0.25  # One-sided slopes that differ by more belong to a jump, such as a sampled action.
+LOST_SLOPE = 1e-3  # Below this part of the gradient, float32 cannot tell a lost slope from rounding.
+
+# Dead signals. The effect of a source is the part by which the target changes when it moves by its own size.
+
+DEAD_CANDIDATE = 1e-6  # An effect of about ten float32 bits.
+DEAD = 3e-6  # The same, with room for the random factors that undo cancellation.
+DEAD_STEPS = 3  # So many last steps must be dead, since one batch may well miss a unit.
+CONVERGED = 1e-3  # A loss that has fallen to this part of its start may have no slope left.
+BLOCKS = 1e-4  # An op that passes on less of the signal than this blocks it.
+FLAT_NEARBY = 1e-3  # And if it passes on less than this a little way off, it is no mere hilltop.
+COULD_GAIN = 1e-3  # Another input must lower the target by this part, or the flat op is a satisfied hinge.
+DESCENDS = 1e-5  # A random move that lowers the target by this part shows a saddle, not a minimum.
+ELSEWHERE = (0.1, 0.5, 5.0, 100.0)  # A minimum may be a wide plateau, as for a median.
+CANCELS = 1e-9  # What float64 leaves of terms that cancel exactly.
+NO_SIGNAL = 1e-12  # What float64 leaves of a signal that was blocked further up.
+ALIVE_IN_FLOAT64 = 1e-3  # Near a minimum float32 also gives zero where float64 gives a small remainder.
+
+# Comparing runs.
+
+EQUAL_WEIGHTS = 1e-6  # About ten float32 bits. Beyond it, two runs are at different points.
+# Below these, a difference is rounding with no need to measure the script's noise.
+SURELY_ROUNDING = {"float64": 1e-6, "complex128": 1e-6, "float16": 2e-3, "bfloat16": 2e-2}
+SURELY_ROUNDING_IN_SINGLE = 1e-4
+OP_DIFFERS, HALF_OP_DIFFERS = 1e-3, 0.1  # One op's output differs by more than its rounding can explain.
+NOISE_MARGIN = 20  # The noise is a maximum over three tries, and another kernel may well exceed it.
+TF32_NOISE = 2**13 / NOISE_MARGIN  # TF32 drops 13 bits of each factor.
+TERMS_PER_ULP = 200  # A float32 sum in another order moves by about one bit for this many terms.
+STEPS_TO_FIND_A_SCALE = 16  # Halving from the usual 2**15, dynamic loss scaling then has run out of room.

@@ -1,1 +1,0 @@
-"""The ops behind a gradient: recording them, and running them again."""

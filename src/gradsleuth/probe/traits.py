@@ -1,0 +1,103 @@
+"""All that gradsleuth knows about ops by name. Everything else it finds out by running them."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+from typing import Any
+
+
+class Ops:
+    """A set of op types, given as shell patterns."""
+
+    def __init__(self, patterns: str, but: str = "") -> None:
+        def matches(op: str, listed: str) -> bool:
+            return any(fnmatch.fnmatchcase(op, pattern) for pattern in listed.split())
+
+        self._has = functools.lru_cache(maxsize=None)(lambda op: matches(op, patterns) and not matches(op, but))
+
+    def __contains__(self, op: str | None) -> bool:
+        return op is not None and self._has(op)
+
+
+# Ops that the capture itself writes into a step.
+READ = "ReadVariableOp"
+CALL = "StatefulPartitionedCall"
+CUSTOM = "CustomGradient"
+
+# Where values come from.
+REFERENCE_VARIABLES = Ops("Variable VariableV2")
+VARIABLE_VALUES = Ops("ReadVariableOp Variable VariableV2")
+VARIABLE_ACCESS = Ops("ReadVariableOp Variable VariableV2 VarHandleOp ResourceGather")
+LOOKUPS_IN_VARIABLES = Ops("ResourceGather ResourceGatherNd")
+GRAPH_INPUTS = Ops("Const Placeholder PlaceholderV2 VarHandleOp Variable VariableV2")
+PIPELINE_STAGES = Ops("*Dataset*")
+PARALLEL_STAGES = Ops("*Parallel* *MapAndBatch*")
+SHUFFLES = Ops("Shuffle*")
+PIPELINE_OUTPUTS = Ops("Iterator* Optional*")
+DRAWS = Ops(
+    "*Random* *TruncatedNormal* *Multinomial* *CandidateSampler* StatefulUniform* StatefulStandard*"
+    " NonDeterministicInts",
+    but="*Dataset* *Generator* *Grad",
+)
+SHARE_A_GENERATOR = Ops("*PyFunc RngReadAndSkip")  # Beside the seeded draws themselves.
+
+# What writes to a variable.
+ASSIGNMENTS = Ops("Assign AssignVariableOp")
+UPDATES = Ops(
+    "Apply* SparseApply* ResourceApply* ResourceSparseApply* AssignSub* AssignAdd* Scatter* ResourceScatter*"
+    " ResourceStridedSliceAssign",
+    but="ScatterNd ScatterNdNonAliasingAdd",
+)
+WRITES = Ops("Assign* MakeIterator Resource*Apply* ResourceScatter* ResourceStridedSliceAssign")
+SPARSE_UPDATES = Ops("*Scatter* *SparseApply*")
+INITIALISATION_CHECKS = Ops("IsVariableInitialized VarIsInitializedOp")
+
+# What hides its work from a trace.
+RUN_PYTHON = Ops("*PyFunc*")
+RUN_NUMPY = Ops("PyFunc PyFuncStateless")
+CALLS = Ops("*PartitionedCall")
+RUN_FUNCTIONS = Ops("*PartitionedCall *While *If *Case")
+V1_SWITCHES = Ops("Switch RefSwitch")
+V1_ENTRIES = Ops("Switch RefSwitch Enter RefEnter")
+V1_JOINS = Ops("*Merge *Exit")
+READ_BITS = Ops("Bitcast")  # Their result depends on the width of their input.
+
+# How the gradient passes.
+STOPS = Ops("StopGradient PreventGradient")
+SHAPE_ONLY = Ops("Shape ShapeN Size Rank ZerosLike OnesLike VariableShape BroadcastGradientArgs")
+SURROGATES = Ops("FakeQuant* QuantizeAndDequantize*")  # By design not the slope of the op.
+SURROGATE_FUNCTIONS = ("_grad_pass_through_op",)
+NEED_SYMMETRIC_INPUT = Ops("Cholesky")  # It reads one triangle, and its gradient assumes both.
+NEED_NORMALISED_LABELS = Ops("SoftmaxCrossEntropyWithLogits")
+
+# What the arithmetic is.
+COPIES = Ops("ReadVariableOp Identity")
+REARRANGE = Ops("ReadVariableOp Identity Reshape ExpandDims Cast BroadcastTo Tile Squeeze GatherV2")
+ADD_AN_AXIS = Ops("ExpandDims StridedSlice Reshape")
+OFFSETS = Ops("Add AddV2 BiasAdd Sub")
+PAIRWISE = Ops("Add AddV2 Sub SquaredDifference Mul RealDiv")
+PRODUCTS = Ops("Mul* MatMul BatchMatMul* Conv* Einsum DepthwiseConv* RealDiv DivNoNan")
+SELECTS = Ops("Select SelectV2")
+PICK = Ops("Select SelectV2 Maximum Minimum StridedSlice GatherV2")  # They may well ignore an input.
+LOOKUPS = Ops("Gather*")
+SUM_OVER_THE_BATCH = Ops("BiasAddGrad *BackpropFilter*")
+RAMPS = Ops("Relu Relu6 Maximum Minimum ClipByValue")  # Flat on one side, right up to their edge.
+RECTIFIERS = Ops("Relu Relu6")
+SQUASHES = Ops("Sigmoid Tanh Softmax Exp Softplus Softsign Elu Selu Erf Atan")
+HAVE_POLES = Ops("Lgamma Digamma Atanh Log Log1p LogMatrixDeterminant")  # An Inf from them is no overflow.
+ELEMENTWISE = Ops(
+    "Select SelectV2 Add AddV2 AddN Sub Mul RealDiv Div DivNoNan MulNoNan Xlogy Xdivy Pow Neg Identity Cast Maximum"
+    " Minimum Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Acos Asin Atan2 SqrtGrad RsqrtGrad TanhGrad"
+    " SigmoidGrad ReluGrad"
+)
+
+
+def randomness(op: str, attrs: dict[str, Any]) -> str:
+    """`stateless`, `seeded` or `unseeded`. Empty for an op that draws nothing."""
+    if op not in DRAWS:
+        return ""
+    if op.startswith("Stateless"):
+        return "stateless"
+    unseeded = op == "NonDeterministicInts" or ("seed" in attrs and not attrs["seed"] and not attrs.get("seed2"))
+    return "unseeded" if unseeded else "seeded"

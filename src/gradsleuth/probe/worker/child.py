@@ -1,0 +1,196 @@
+"""One run: the script as `__main__`, in a process and a scratch folder of its own."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import gc
+import os
+import sys
+import threading
+import traceback
+import types
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ..capture import gaps
+from ..capture.sites import Sites
+from ..hooks import seeding
+from ..hooks.events import RunEnding
+from ..hooks.patching import Hooks, Wrapper
+from ..records import Ending, ImportsWith, Script, Setting, from_tagged, to_tagged
+from ..records.experiments import Launch, Reproduce
+from . import imports
+from .journal import DISK_TROUBLE, JournalFile
+from .mirror import Mirror
+
+_LAUNCHER = str(Path(__file__).resolve().parents[1] / "launch.py")
+_LAUNCH_FILE = "launch.json"
+
+
+def main(folder: str) -> None:
+    """The entry of a cold run."""
+    Child(from_tagged(Path(folder, _LAUNCH_FILE).read_bytes()), Path(folder)).run(None)
+
+
+def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, base: dict[str, str]) -> None:
+    """Turn a fresh fork of the worker into the run. `base` is the environment before any import."""
+    variables = {**_variables_for(launch.setting), **launch.variables}
+    if isinstance(launch.experiment, Reproduce):
+        os.chdir(folder)
+        Path("reproducer.py").write_text(launch.experiment.code)
+        os.execve(sys.executable, [sys.executable, "reproducer.py"], {**base, **variables})
+    if launch.cold or preloaded is None or not preloaded.forkable:
+        (folder / _LAUNCH_FILE).write_text(to_tagged(launch))
+        os.execve(sys.executable, [sys.executable, _LAUNCHER, "cold", str(folder)], {**base, **variables})
+    os.environ.update(variables)
+    Child(launch, folder).run(preloaded)
+
+
+def _variables_for(setting: Setting) -> dict[str, str]:
+    """The part of a setting that goes through the environment, where the script's own calls win."""
+    variables = {}
+    if setting["threads"] != "default":
+        variables["TF_NUM_INTRAOP_THREADS"] = setting["threads"]
+    if setting["determinism"] == "cudnn":
+        variables["TF_CUDNN_DETERMINISTIC"] = "1"
+    return variables
+
+
+def scout(launch: Launch, folder: Path) -> None:
+    """Run the script up to its import of TensorFlow, to learn the variables that it sets first."""
+    child = Child(launch, folder)
+    imports.before_tensorflow(child.end_at_the_import)
+    child.execute()
+
+
+class Child:
+    def __init__(self, launch: Launch, folder: Path) -> None:
+        self.launch = launch
+        self.hooks = Hooks()
+        self.journal = JournalFile(folder, self._before_end)
+        self.mirror = Mirror(launch.script, folder)
+        self.sites = Sites(self.mirror.root, self.mirror.folder, self.mirror.original)
+        self._thread_error: BaseException | None = None
+        self._module_count = len(sys.modules)
+        gaps.report_to(self.journal, self.hooks)
+
+    def run(self, preloaded: imports.Preloaded | None) -> NoReturn:
+        if preloaded:
+            seeding.forget_inherited_state()
+            imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
+        else:
+            imports.before_tensorflow(gc.disable)  # Looking for garbage would take a tenth of the import's time.
+            self.hooks.when_imported("tensorflow", lambda _: _resume_collecting())
+        seeding.apply(self.hooks, self.launch.setting["seed"], self.launch.pin_entropy)
+        _keep_assigned_gpus(self.hooks, self.launch.setting["device"])
+        self.hooks.when_imported("tensorflow", lambda _: self._observe())
+        self.execute()
+
+    def end_at_the_import(self) -> NoReturn:
+        self.journal.add(ImportsWith(imports.import_time_variables()))
+        self.journal.end(Ending("skipped"))
+
+    def _as_if_importing(self, preloaded: imports.Preloaded) -> None:
+        if not preloaded.matches_now():
+            self.end_at_the_import()
+        preloaded.repeat_draws()
+
+    def _observe(self) -> None:
+        from . import setup
+
+        setup.start(self.launch, self.hooks, self.journal, self.sites)
+
+    def execute(self) -> NoReturn:
+        script = self.launch.script
+        path = str(self.mirror.folder / script.entry)
+        module = self._as_main(script, path)
+        try:
+            exec(compile(script.files[script.entry], path, "exec", dont_inherit=True), vars(module))
+        except SystemExit as stop:
+            if stop.code not in (None, 0):
+                print(stop.code, file=sys.stderr)
+                self.journal.end(Ending("error", f"the script exited with {stop.code!r}"))
+        except BaseException as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            shown = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(_LAUNCHER))]
+            lines = traceback.format_list(shown) + traceback.format_exception_only(type(error), error)
+            print("Traceback (most recent call last):\n" + "".join(lines), file=sys.__stderr__, flush=True)
+            self._fail(error)
+        for thread in threading.enumerate():
+            # Idle pool threads wait for an exit hook that `os._exit` never runs.
+            if not (thread.daemon or thread is threading.current_thread() or "Executor" in repr(thread)):
+                thread.join()
+        if self._thread_error:
+            self._fail(self._thread_error)
+        self.journal.end(Ending("ok"))
+
+    def _as_main(self, script: Script, path: str) -> types.ModuleType:
+        os.chdir(self.mirror.folder)
+        os.environ["PWD"] = str(self.mirror.folder)
+        self.mirror.guard_writes(self.hooks)
+        sys.dont_write_bytecode = True
+        sys.argv = [path, *script.args]
+        sys.path.insert(0, str(self.mirror.folder))
+        module = types.ModuleType("__main__")
+        vars(module).update(__file__=path, __builtins__=builtins)
+        if script.path.lower().endswith(".ipynb"):
+            vars(module).update(display=print)
+        self._previous_main = sys.modules["__main__"]  # Python 3.7 clears a module that nobody holds.
+        sys.modules["__main__"] = module
+
+        def thread_failed(original: Wrapper, failure: Any) -> None:
+            if not isinstance(failure.exc_value, SystemExit):
+                self._thread_error = self._thread_error or failure.exc_value
+            original(failure)
+
+        if hasattr(threading, "excepthook"):  # From Python 3.8.
+            self.hooks.wrap(threading, "excepthook")(thread_failed)
+        return module
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            os._exit(DISK_TROUBLE)
+        outcome, reason = _explain(error)
+        self.journal.end(Ending(outcome, reason.replace(f"{self.mirror.folder}{os.sep}", "")))
+
+    def _before_end(self, ending: Ending) -> None:
+        self.hooks.publish(RunEnding())
+        new = list(sys.modules.values())[self._module_count :]
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in new)
+        loaded = {self.sites.user_file(file) for file in files if isinstance(file, str)}
+        ending.modules = sorted(name for name in loaded if name and name not in self.launch.script.files)
+
+
+def _resume_collecting() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    refusal = next((line for line in lines if "determinis" in line.lower() and not line.startswith("File")), None)
+    name = type(error).__name__
+    if refusal and name in ("RuntimeError", "UnimplementedError", "ValueError", "FailedPreconditionError"):
+        return "refused", f"{name}: {refusal[:400]}"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        if package not in sys.modules:
+            advice = "Install it there, or point --python at an environment that has it."
+            return "error", f"{name}: the package '{package}' is not installed in the Python under test. {advice}"
+    if isinstance(error, EOFError):
+        return "error", f"{name}: the script waits for input, and a run has none."
+    # Errors from inside a tf.function quote a traceback first and give their message last.
+    quoting = lines and lines[0].startswith(("in user code", "in converted code", "Graph execution error"))
+    own = [line for line in lines if line.startswith(f"{name}:")] or [line for line in lines if "[[" not in line][-1:]
+    message = (own[0] if quoting and own else lines[0] if lines else "").replace(f"{name}: ", "", 1)
+    return "error", f"{name}: {message[:400]}" if message else name
+
+
+def _keep_assigned_gpus(hooks: Hooks, device: str) -> None:
+    """A script may hide its GPU, but may not take one that the job was not given."""
+
+    @hooks.wrap(type(os.environ), "__setitem__")
+    def _(original: Wrapper, environment: Any, name: Any, value: Any) -> None:
+        if name != "CUDA_VISIBLE_DEVICES" or (device != "cpu" and value in ("", "-1")):
+            original(environment, name, value)

@@ -1,0 +1,165 @@
+"""A `run` job: does the runs of the matrix that are missing."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Callable
+
+from .. import machine, store
+from ..records import NEEDS_MEMORY, Limits, PlannedRun, Run, Script, digest_of, to_json
+from ..records.experiments import Launch
+from . import forks, gpus, journal, recording
+
+
+def main(plan_file: str, name: str, done_file: str, slots: str, attempt: str) -> None:
+    machine.end_with_parent(signal.SIGTERM)
+    with forks.worker(int(slots)) as scratch:
+        Job(Path(plan_file), int(slots), int(attempt), scratch).run(name)
+        store.write_atomically(Path(done_file), "")
+
+
+class Job:
+    def __init__(self, plan_file: Path, slots: int, attempt: int, scratch: Path) -> None:
+        self.plan = json.loads(plan_file.read_bytes())
+        self.folder = plan_file.resolve().parent
+        self.shards = self.folder / "shards"
+        self.scripts = {script["variant"]: Script(**script) for script in self.plan["scripts"]}
+        self.limits = Limits(**self.plan["limits"])
+        self.slots = slots
+        self.scratch = scratch
+        self.will_be_retried = attempt <= self.plan["retries"]
+        self.impossible_modes: dict[tuple[str, str], str] = {}  # By variant and mode: no seed or flag would help.
+        self.provenance: dict[str, str] = {}
+
+    def run(self, name: str) -> None:
+        planned = [PlannedRun(**run) for run in self.plan["runs"] if run["job"] == name]
+        finished = self._stored(planned, lambda run: not self._worth_retrying(run))
+        missing = [run for run in planned if run.key not in finished]
+        self._progress(name, len(planned) - len(missing), reset=True)
+        if not missing:
+            return
+        device = missing[0].setting["device"]
+        self.slots = self.slots if device == "cpu" else 1
+        with gpus.assigned(device, self.plan["cluster"]) as no_gpu:
+            self.provenance = recording.job_provenance(device)
+            writer = store.ShardWriter(self.shards, "runs")
+            scouted = functools.lru_cache(maxsize=None)(self._scout)
+            imports: dict[str, list[PlannedRun]] = {}  # Runs that agree on what is fixed at import share one.
+            for run in missing:
+                reason = recording.cannot_apply(run.setting)
+                if reason or no_gpu:
+                    self._skip(writer, run, reason or str(no_gpu), gpu_unusable=not reason)
+                else:
+                    imports.setdefault(to_json([run.setting["onednn"], scouted(run.variant)]), []).append(run)
+            for runs in imports.values():
+                _in_subprocess(functools.partial(self._serve, runs, scouted(runs[0].variant)))
+        if self.will_be_retried and self._stored(missing, lambda run: run.killed):
+            sys.exit(NEEDS_MEMORY)
+
+    def _stored(self, planned: list[PlannedRun], wanted: Callable[[Run], bool]) -> set[str]:
+        """The keys of the planned runs whose last record is wanted."""
+        keys = {run.key for run in planned}
+        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in keys}
+        return {key for key, line in lines.items() if wanted(Run(**json.loads(line)))}
+
+    def _worth_retrying(self, run: Run) -> bool:
+        return run.killed or run.gpu_unusable or 0 < run.time_limit < self.limits.timeout
+
+    def _scout(self, variant: str) -> dict[str, str]:
+        return forks.scout(Launch(self.scripts[variant], {}, self.limits), self.scratch)
+
+    def _serve(self, runs: list[PlannedRun], variables: dict[str, str]) -> None:
+        writer = store.ShardWriter(self.shards, "runs")
+        pool = forks.Forks(self.slots, self.scratch, runs[0].setting["onednn"])
+        runs = sorted(runs, key=lambda run: not run.cold)
+        try:
+            while runs and runs[0].cold and pool.free_slots > 1:  # They run while we import.
+                self._start(pool, writer, runs.pop(0))
+            if not all(run.cold for run in runs):
+                pool.preload({name for run in runs for name in self.scripts[run.variant].imports}, variables, ".setup")
+            for run in runs:
+                pool.wait_for_a_slot()
+                self._start(pool, writer, run)
+            pool.wait_for_all()
+        finally:
+            pool.abandon()
+
+    def _start(self, pool: forks.Forks, writer: store.ShardWriter, run: PlannedRun) -> None:
+        script, mode = self.scripts[run.variant], (run.variant, run.setting["mode"])
+
+        def keep(result: journal.Exit) -> None:
+            record = recording.record_of(run, result, self._provenance(run))
+            if result.ending.whole_mode:
+                self.impossible_modes[mode] = record.reason
+            if (result.folder / journal.BLOBS).exists():
+                writer.add_blobs(result.folder / journal.BLOBS)
+            self._note_modules(script, record.modules)
+            writer.add_record(to_json(record))
+            self._progress(run.job, 1)
+
+        if mode in self.impossible_modes:
+            self._skip(writer, run, self.impossible_modes[mode])
+        else:
+            pool.start(Launch(script, run.setting, self.limits, run.cold), keep)
+
+    def _skip(self, writer: store.ShardWriter, run: PlannedRun, reason: str, gpu_unusable: bool = False) -> None:
+        skipped = Run(run.key, "skipped", reason, provenance=self._provenance(run), gpu_unusable=gpu_unusable)
+        writer.add_record(to_json(skipped))
+        self._progress(run.job, 1)
+
+    def _provenance(self, run: PlannedRun) -> dict[str, str]:
+        return {
+            **self.provenance,
+            "script_digest": self.scripts[run.variant].digest,
+            "probe_digest": self.plan["probe"],
+        }
+
+    def _note_modules(self, script: Script, files: list[str]) -> None:
+        """Note each module's first content, so that the planner can tell when it has been edited."""
+        for file in files:
+            note, path = (
+                self.folder / "modules" / f"{digest_of(script.variant, file)}.json",
+                Path(script.path).parent / file,
+            )
+            if not note.exists() and path.is_file():
+                digest = digest_of(path.read_bytes().hex())
+                store.write_atomically(note, to_json({"variant": script.variant, "file": file, "digest": digest}))
+
+    def _progress(self, job: str, runs: int, reset: bool = False) -> None:
+        """The file's size is the number of finished runs."""
+        (self.folder / "progress").mkdir(exist_ok=True)
+        with (self.folder / "progress" / job).open("wb" if reset else "ab") as marks:
+            marks.write(b"." * runs)
+
+
+def _in_subprocess(work: Callable[[], None]) -> None:
+    sys.stdout.flush()
+    pid = os.fork()
+    if pid == 0:
+        status = 1
+        try:
+            machine.end_with_parent(signal.SIGTERM)
+            work()
+            status = 0
+        except OSError as error:
+            print(f"gradsleuth: {error}", file=sys.stderr)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            sys.stderr.flush()
+            os._exit(status)
+    try:
+        _, status = os.waitpid(pid, 0)
+    except BaseException:
+        os.kill(pid, signal.SIGTERM)
+        time.sleep(0.1)  # For it to end its children before their scratch folder goes.
+        raise
+    if status:
+        sys.exit("gradsleuth: the worker failed")

@@ -1,0 +1,100 @@
+"""A child's journal on disk, and how the child ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable, Iterator, NoReturn
+
+from .. import store
+from ..records import Ending, Record, from_tagged, to_tagged
+from ..records.journal import Journal
+
+ENTRIES = "journal.jsonl"
+BLOBS = "journal.tensors"
+# The exit code of a child that could not write. It says nothing about the script, so the job fails.
+DISK_TROUBLE = 117
+
+
+class JournalFile(Journal):
+    """Each entry is on disk at once, so a crash loses nothing before it."""
+
+    def __init__(self, folder: Path, before_end: Callable[[Ending], None]) -> None:
+        super().__init__()
+        self._entries = (folder / ENTRIES).open("ab", buffering=0)
+        self._blobs = (folder / BLOBS).open("ab")
+        self._before_end = before_end
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+
+    @property
+    def is_ours(self) -> bool:
+        return os.getpid() == self._pid
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except OSError:
+            os._exit(DISK_TROUBLE)
+
+    def add(self, entry: Record) -> None:
+        if self.is_ours:
+            with self._writing():
+                self._entries.write(to_tagged(entry).encode() + b"\n")
+
+    def add_blob(self, key: str, blob: bytes) -> None:
+        if self.is_ours:
+            with self._writing():
+                store.write_blob(self._blobs, key, blob)
+
+    def end(self, ending: Ending) -> NoReturn:
+        """End the process now: no `except` in the script can hold it up."""
+        if self.is_ours:
+            self._lock.acquire()  # For good, so that one thread's ending is the last word.
+            self._before_end(ending)
+            self.add(ending)
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+        os._exit(0)
+
+
+def read(folder: Path) -> Journal:
+    journal = Journal()
+    if (folder / ENTRIES).exists():
+        journal.entries = [from_tagged(line) for line in store.whole_lines(folder / ENTRIES)]
+    return journal
+
+
+@dataclass
+class Exit:
+    """How a child ended. Its folder lasts until the callback that gets this returns."""
+
+    folder: Path
+    journal: Journal
+    status: int  # The exit code, or minus the signal.
+    time_limit: float  # Zero unless it was reached.
+    seconds: float
+    output: str
+    output_cut: int
+
+    @property
+    def ending(self) -> Ending:
+        ending = self.journal.last(Ending)
+        if ending:
+            return ending
+        if self.time_limit:
+            reason = f"still running after {self.time_limit:g} s (`timeout`)"
+            return Ending("timeout", reason, time_limit=self.time_limit)
+        if self.status == -signal.SIGKILL:
+            return Ending("crashed", "killed (SIGKILL), most likely for lack of memory", killed=True)
+        if self.status < 0:
+            return Ending("crashed", f"ended by {signal.Signals(-self.status).name}")
+        return Ending("error", f"the process exited with code {self.status}") if self.status else Ending("ok")

@@ -1,0 +1,68 @@
+"""The record that is made of a run of the matrix."""
+
+from __future__ import annotations
+
+import re
+
+from .. import machine
+from ..records import Gap, LeftOut, Measured, Observation, Placement, PlannedRun, Reset, Run, Setting
+from .journal import Exit
+
+_NOISE = re.compile(
+    r"^(?:WARNING: All log messages before absl|To enable (?:the following instructions|them in other)"
+    r"|.*(?:port\.cc|cpu_feature_guard\.cc|cudart_stub\.cc|call to cuInit)"
+    r"|=== Source Location Trace: ===\s*\n.*cuda_status\.cc.*\n).*\n",
+    re.MULTILINE,
+)
+
+
+def cannot_apply(setting: Setting) -> str | None:
+    if setting["device"] != "cpu":
+        return "oneDNN applies only on the CPU" if setting["onednn"] != "default" else None
+    if setting["tf32"] != "default":
+        return "TF32 applies only on a GPU"
+    return "the cuDNN flag applies only on a GPU" if setting["determinism"] == "cudnn" else None
+
+
+def record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> Run:
+    journal, ending = result.journal, result.ending
+    measured, placement = journal.last(Measured) or Measured({}, {}), journal.last(Placement)
+    for observation in journal.all(Observation):
+        observation.device = observation.device or (placement.device if placement else "")
+    run = Run(
+        planned.key,
+        ending.outcome,
+        ending.reason,
+        observations=journal.all(Observation),
+        resets=journal.all(Reset),
+        effective=measured.effective,
+        provenance={**provenance, **ending.provenance, **measured.provenance},
+        left_out=list(dict.fromkeys(entry.what for entry in journal.all(LeftOut))),
+        gaps=list(dict.fromkeys(journal.all(Gap))),
+        modules=ending.modules,
+        seconds=round(result.seconds, 4),
+        stopped=ending.stopped,
+        gpu_unusable=ending.gpu_unusable,
+        killed=ending.killed,
+        time_limit=ending.time_limit,
+    )
+    if run.outcome not in ("ok", "skipped") or (planned.repeat == 0 and planned.setting["seed"] == "none"):
+        run.output = re.sub(
+            re.escape(str(result.folder)) + r'/files/(?:[^/"\n]+/){0,2}', "", without_log_noise(result.output)
+        )
+    if result.output_cut:
+        run.left_out.append("part of the output, past `max_log_bytes`")
+    return run
+
+
+def without_log_noise(output: str) -> str:
+    """Drop what TensorFlow logs on every start, whatever the script does."""
+    return _NOISE.sub("", output)
+
+
+def job_provenance(device: str) -> dict[str, str]:
+    provenance = machine.describe()
+    cards = machine.visible_cards() or machine.installed_cards() if device != "cpu" else []
+    if cards:
+        provenance.update(gpu_model=cards[0].model, driver=cards[0].driver)
+    return provenance

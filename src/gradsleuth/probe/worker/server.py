@@ -1,0 +1,56 @@
+"""Carries out the experiments of a diagnosis. An `Order` comes on each line of the input, and gets an `Answer`.
+
+The first order settles how TensorFlow is imported. The diagnosis decides how many run side by side.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import IO, NoReturn
+
+from ..records import Observation, from_tagged, to_tagged
+from ..records.experiments import Answer, Order, Reproduce, Rerun, results_in
+from . import forks, recording
+from .journal import Exit
+
+
+def main(slots: str, *libraries: str) -> NoReturn:
+    _serve(slots, libraries)
+    os._exit(0)  # TensorFlow would take a second to unload.
+
+
+def _serve(slots: str, libraries: tuple[str, ...]) -> None:
+    orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Whatever an import prints must stay out of the pipe.
+    with forks.worker(int(slots)) as scratch:
+        pool: forks.Forks | None = None
+        pending = b""
+        try:
+            while True:
+                if pool and not pool.attend(orders.fileno()):
+                    continue
+                chunk = os.read(orders.fileno(), 1 << 20)
+                if not chunk:
+                    return
+                *lines, pending = (pending + chunk).split(b"\n")
+                for order in map(from_tagged, lines):
+                    if pool is None:
+                        private = orders.fileno(), answers.fileno()
+                        pool = forks.Forks(int(slots), scratch, order.launch.setting["onednn"], private)
+                        pool.preload(set(libraries), forks.scout(order.launch, scratch), "..experiments.examiner")
+                    pool.start(order.launch, functools.partial(_answer, answers, order))
+        finally:
+            if pool:
+                pool.abandon()
+
+
+def _answer(answers: IO[bytes], order: Order, result: Exit) -> None:
+    answer = Answer(order.key, result.ending, results_in(result.journal))
+    if isinstance(order.launch.experiment, Rerun):
+        answer.observations = result.journal.all(Observation)
+    if isinstance(order.launch.experiment, Reproduce):
+        answer.output = recording.without_log_noise(result.output)
+    answers.write(to_tagged(answer).encode() + b"\n")
+    answers.flush()

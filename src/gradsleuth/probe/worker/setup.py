@@ -1,0 +1,55 @@
+"""Applies a run's setting and starts to observe, as soon as TensorFlow has been imported."""
+
+from __future__ import annotations
+
+from .. import machine
+from ..capture import watch
+from ..capture.observer import Observed
+from ..capture.sites import Sites
+from ..compat import graphs, switches
+from ..hooks.events import RunEnding
+from ..hooks.patching import Hooks
+from ..records import Ending, Measured, Setting
+from ..records.experiments import Examine, Launch
+from ..records.journal import Journal
+from . import gpus
+
+
+def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
+    on_gpu = launch.setting["device"] != "cpu"
+    refusal = _apply_switches(launch.setting)
+    models = switches.gpus() if on_gpu and not refusal else []
+    if refusal or (on_gpu and not models):
+        reason = refusal or gpus.why_unusable(switches.built_with_cuda())
+        journal.end(Ending("skipped", reason, provenance=switches.versions(False), gpu_unusable=not refusal))
+    measured = False
+
+    def measure(event: Observed | RunEnding) -> None:
+        """At the first gradient, in case the run crashes later, and again at the end."""
+        nonlocal measured
+        if measured and isinstance(event, Observed):
+            return
+        measured = True
+        effective = {"determinism": switches.determinism(), "threads": switches.threads()}
+        effective.update({"tf32": switches.tf32()} if on_gpu else {"onednn": switches.onednn()})
+        card = {"gpu_model": models[0]} if any(models) else {}
+        journal.add(Measured(effective, {**switches.versions(on_gpu), **card, "flags": machine.flags_in_effect()}))
+
+    hooks.listen(Observed, measure)
+    hooks.listen(RunEnding, measure)
+    if isinstance(launch.experiment, Examine):
+        from ..experiments.examiner import Examiner
+
+        Examiner(hooks, journal, sites, launch.limits, launch.experiment)
+    else:
+        watch.record(hooks, journal, sites, launch.limits, launch.setting["mode"], on_gpu)
+
+
+def _apply_switches(setting: Setting) -> str | None:
+    """Gives the reason if this version lacks one."""
+    version = ".".join(map(str, switches.VERSION))
+    if setting["determinism"] == "on" and not switches.enable_determinism():
+        return f"TensorFlow {version} has no determinism switch"
+    if setting["tf32"] != "default" and not switches.set_tf32(setting["tf32"] == "on"):
+        return f"TensorFlow {version} has no TF32 switch"
+    return f"TensorFlow {version} has no jit_compile" if setting["mode"] == "xla" and not graphs.HAS_XLA else None

@@ -1,0 +1,70 @@
+"""Compares two runs step by step, for as long as their weights are equal."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gradsleuth.probe import thresholds
+from gradsleuth.probe.records import Observation
+from gradsleuth.results import distance
+from gradsleuth.results.distance import Lookup
+from gradsleuth.results.findings import Distance
+from gradsleuth.results.rows import Row
+
+
+@dataclass
+class Contrast:
+    """`small` is within rounding. `large` needs a diagnosis before it can be called a mismatch.
+
+    `not_compared` is in the nature of the runs. `not_kept` is a limit of ours.
+    """
+
+    kind: Literal["identical", "small", "large", "not_compared", "not_kept"]
+    at: Observation | None = None
+    relative: float = 0.0
+    variables: list[Distance] = field(default_factory=list)
+    reason: str = ""
+    later: "Contrast | None" = None  # After a large difference: the largest, in case that first one is rounding.
+
+    @property
+    def compared(self) -> bool:
+        return self.kind not in ("not_compared", "not_kept")
+
+
+def contrast(first: Row, second: Row, first_values: Lookup, second_values: Lookup) -> Contrast:
+    found: list[Contrast] = []
+    for ours, theirs in first.differences(second) if first.digest != second.digest else ():
+        if _both_only_missing(ours, theirs):
+            continue
+        if ours.thread and len(first.threads | second.threads) > 1:
+            one = Contrast("not_compared", ours, reason="threads share out the work differently in each run")
+        else:
+            one = _of_one_step(ours, theirs, first_values, second_values)
+        if not one.compared:
+            found = found or [one]
+            break
+        found.append(one)
+    large = [one for one in found if one.kind == "large"]
+    if large:
+        worst = max(large, key=lambda one: one.relative)
+        large[0].later = None if worst is large[0] else worst
+    return next(iter(large or found), Contrast("identical"))
+
+
+def _of_one_step(ours: Observation, theirs: Observation, first_values: Lookup, second_values: Lookup) -> Contrast:
+    not_kept = Contrast("not_kept", ours, reason="the values were not kept (`max_tensor_bytes`)")
+    if ours.weights != theirs.weights and not (ours.built_only or theirs.built_only):
+        first, second = first_values(ours.weights), second_values(theirs.weights)
+        if first is None or second is None:
+            return not_kept
+        if distance.relative(first, second) > thresholds.EQUAL_WEIGHTS:
+            return Contrast("not_compared", ours, reason="the weights differ")
+    gap = distance.between(ours, theirs, first_values, second_values)
+    if gap is None:
+        return not_kept
+    floors = (thresholds.SURELY_ROUNDING.get(g.dtype, thresholds.SURELY_ROUNDING_IN_SINGLE) for g in ours.gradients)
+    return Contrast("large" if gap.relative > max(floors, default=0.0) else "small", ours, gap.relative, gap.variables)
+
+
+def _both_only_missing(ours: Observation, theirs: Observation) -> bool:
+    same = [g.digest is None for g in ours.gradients] == [g.digest is None for g in theirs.gradients]
+    return same and (ours.built_only or theirs.built_only)

@@ -1,0 +1,185 @@
+"""Compares two result folders: which faults came and went, and which gradients moved."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from gradsleuth.plan import axes
+from gradsleuth.plan.errors import InputError
+from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.plan.study import slug_of
+from gradsleuth.results import phrases
+from gradsleuth.results.contrast import contrast
+from gradsleuth.results.findings import Finding, Findings, ScriptResult
+from gradsleuth.results.rows import Group, Row
+from gradsleuth.results.stored import StoredScenario
+
+# Ways to recognise a fault again, strictest first. None uses the line number.
+_IDENTITIES: tuple[Callable[[Finding], object], ...] = (
+    lambda fault: (fault.symptom, fault.cause, fault.file, fault.code),
+    lambda fault: (fault.symptom, fault.code or id(fault)),  # Another version may give it another cause.
+    lambda fault: (fault.symptom, fault.cause, fault.op, tuple(fault.sources)),  # Its line was edited.
+)
+
+
+@dataclass
+class Drift:
+    setting: str
+    relative: float
+    ulp: float | None
+    variable: str
+
+
+@dataclass
+class ScriptDiff:
+    name: str
+    versions: str = ""
+    new: list[Finding] = field(default_factory=list)
+    fixed: list[Finding] = field(default_factory=list)
+    unchanged: list[Finding] = field(default_factory=list)
+    drifts: list[Drift] = field(default_factory=list)
+    compared: int = 0
+    incomparable: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Diff:
+    old: str
+    new: str
+    scripts: list[ScriptDiff]
+
+    @property
+    def has_new_faults(self) -> bool:
+        return any(script.new for script in self.scripts)
+
+    @property
+    def tally(self) -> str:
+        new, fixed, same = (sum(len(getattr(s, kind)) for s in self.scripts) for kind in ("new", "fixed", "unchanged"))
+        drifted = sum(bool(script.drifts) for script in self.scripts)
+        return (
+            f"Faults: {new} new, {fixed} fixed, {same} unchanged. "
+            f"Gradients drifted in {phrases.count(drifted, 'script')}."
+        )
+
+
+class _Side:
+    def __init__(self, folder: ResultFolder) -> None:
+        folder.check_readable()
+        try:
+            findings = Findings.model_validate_json(folder.findings.read_bytes())
+        except FileNotFoundError:
+            raise InputError(f"{folder.findings}: missing. Finish that study first.") from None
+        except ValidationError as error:
+            raise InputError(f"{folder.findings}: damaged: {error.errors()[0]['msg']}.") from None
+        self.scripts = {(script.scenario, script.variant): script for script in findings.scripts}
+        self._folder = folder
+        self._stored: dict[str, StoredScenario] = {}
+
+    def stored(self, script: ScriptResult) -> StoredScenario | None:
+        plan = self._folder.scenario(slug_of(script.scenario)) / "plan.json"
+        if script.scenario not in self._stored and plan.is_file():
+            self._stored = {script.scenario: StoredScenario(plan)}
+        return self._stored.get(script.scenario)
+
+
+def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
+    old, new = _Side(old_folder), _Side(new_folder)
+    scripts = []
+    for key in {**new.scripts, **old.scripts}:
+        before, after = old.scripts.get(key), new.scripts.get(key)
+        if before and after:
+            scripts.append(_script_diff(before, after, old.stored(before), new.stored(after)))
+        elif after:
+            scripts.append(ScriptDiff(after.name, new=after.faults, incomparable=["it is only in the new results"]))
+        elif before:
+            scripts.append(ScriptDiff(before.name, incomparable=["it is only in the old results"]))
+    scripts.sort(key=lambda script: (not script.new, not script.fixed, not script.drifts))
+    return Diff(str(old_folder.root), str(new_folder.root), scripts)
+
+
+def _script_diff(
+    before: ScriptResult, after: ScriptResult, old: StoredScenario | None, new: StoredScenario | None
+) -> ScriptDiff:
+    result = ScriptDiff(after.name, new=list(after.faults))
+    gone = list(before.faults)
+    for identity in _IDENTITIES:
+        for fault in list(result.new):
+            twin = next((earlier for earlier in gone if identity(earlier) == identity(fault)), None)
+            if twin:
+                gone = [earlier for earlier in gone if earlier is not twin]
+                result.new = [other for other in result.new if other is not fault]
+                result.unchanged.append(fault)
+    if old is None or new is None:
+        result.incomparable.append("the stored runs are missing, so gradients were not compared")
+    old_rows, new_rows = (stored.rows[after.variant] if stored else [] for stored in (old, new))
+    for fault in gone:
+        doubt = _why_not_fixed(fault, before, after, old_rows, new_rows)
+        if doubt:
+            result.incomparable.append(f"{fault.symptom} ({fault.place or 'line unknown'}) is gone, but {doubt}")
+        else:
+            result.fixed.append(fault)
+    if after.status != "checked" and after.reason != before.reason:
+        result.incomparable.append(f"the new results are {after.status.replace('_', ' ')}: {after.reason}")
+    if old and new:
+        _drift(result, old_rows, new_rows, old, new)
+    return result
+
+
+def _why_not_fixed(
+    fault: Finding, before: ScriptResult, after: ScriptResult, old_rows: list[Row], new_rows: list[Row]
+) -> str | None:
+    if any(silenced.symptom == fault.symptom for silenced in after.ignored):
+        return "it is now ignored"
+    if after.status == "not_checked" or {gap.reason for gap in after.unchecked} - {g.reason for g in before.unchecked}:
+        return "the new runs did not check all that the old ones did"
+    tested = {_key(row, False) for row in new_rows if row.usable}
+    showed = {_key(row, False) for row in old_rows if row.id in set(fault.example_runs)}
+    return "the settings that showed it were not run again" if showed and new_rows and not showed & tested else None
+
+
+def _key(row: Row, with_env: bool) -> tuple[tuple[str, str], ...]:
+    return tuple((axis, value) for axis, value in row.setting.items() if with_env or axis != "env")
+
+
+def _groups(rows: list[Row], with_env: bool) -> dict[tuple[tuple[str, str], ...], Group]:
+    grouped: dict[tuple[tuple[str, str], ...], list[Row]] = {}
+    for row in rows:
+        if row.usable:
+            grouped.setdefault(_key(row, with_env), []).append(row)
+    return {key: Group(members) for key, members in grouped.items()}
+
+
+def _drift(
+    result: ScriptDiff, old_rows: list[Row], new_rows: list[Row], old: StoredScenario, new: StoredScenario
+) -> None:
+    # With one environment on each side, a change of environment is the very thing to compare.
+    with_env = any(len({row.setting["env"] for row in rows}) > 1 for rows in (old_rows, new_rows))
+    versions = [phrases.names(filter(None, (row.tf_version for row in rows))) for rows in (old_rows, new_rows)]
+    result.versions = f"TensorFlow {versions[0]} to {versions[1]}" if versions[0] != versions[1] else ""
+    olds, news = _groups(old_rows, with_env), _groups(new_rows, with_env)
+    obstacles: Counter[str] = Counter({"they ran on one side only": len(olds.keys() ^ news.keys())})
+    for key in (key for key in news if key in olds):
+        if olds[key].divergence or news[key].divergence:
+            obstacles["the runs do not repeat"] += 1
+            continue
+        found = contrast(olds[key].first, news[key].first, old.values, new.values)
+        if not found.compared:
+            obstacles[found.reason] += 1
+            continue
+        result.compared += 1
+        if found.kind != "identical":
+            worst = max(found.variables, key=lambda v: float("inf") if v.relative is None else v.relative, default=None)
+            result.drifts.append(
+                Drift(
+                    axes.describe(dict(key)),
+                    found.relative,
+                    worst.ulp if worst else None,
+                    worst.variable if worst else "",
+                )
+            )
+    result.drifts.sort(key=lambda drift: -drift.relative)
+    result.incomparable += [
+        f"{phrases.count(number, 'setting')}: {reason}" for reason, number in obstacles.items() if number
+    ]

@@ -1,0 +1,164 @@
+"""The shape of `findings.json`. Released fields stay as they are; a new one needs a default."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from gradsleuth.probe.records import FORMAT
+from gradsleuth.probe.records.evidence import Link
+from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
+
+NO_GPU = "not tested on a GPU"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="null")
+
+
+class Cure(Record):
+    setting: str
+    result: str
+    worked: bool
+
+
+class Finding(Record):
+    symptom: str
+    cause: str
+    severity: Literal["fault", "note"]
+    op: str | None = None
+    file: str | None = None
+    line: int | None = None
+    message: str
+    advice: str = ""
+    id: str = ""
+    cell: int | None = None
+    layer: str | None = None
+    code: str | None = None
+    evidence: str = ""
+    sources: list[str] = []
+    facts: dict[str, Any] = {}
+    cures: list[Cure] = []
+    basis: Literal["measured", "predicted"] = "measured"
+    runs: int = 0
+    example_runs: list[str] = []  # Some of their `run_id`s.
+    unexpected: bool = False
+    path: list[Link] = []
+    reproducer: str | None = None
+
+    @property
+    def place(self) -> str:
+        if self.file is None:
+            return ""
+        return f"{self.file}, cell {self.cell}, line {self.line}" if self.cell else f"{self.file}:{self.line}"
+
+
+class Distance(Record):
+    """None stands for an infinite distance: a gradient that is missing or not finite on one side only."""
+
+    variable: str
+    bitwise_equal: bool
+    absolute: float | None
+    relative: float | None
+    ulp: float | None
+
+
+class Comparison(Record):
+    """The effect of one value of one axis, from the pair of runs that differs most."""
+
+    axis: str
+    value: str
+    baseline: str
+    verdict: Literal["identical", "rounding", "mismatch", "not_compared"]
+    reason: str = ""
+    relative: float | None = 0.0
+    op: str | None = None
+    variables: list[Distance] = []
+
+
+class ExpectationResult(Record):
+    when: dict[str, list[str]]
+    present: list[str]
+    absent: list[str]
+    result: Literal["met", "not_met", "not_tested"]
+    reason: str = ""
+
+
+class VersionResult(Record):
+    env: str
+    tf_version: str
+    tested: bool
+    faults: dict[str, str]  # Each symptom that is present, with anything that sets this version apart.
+    error: str = ""
+
+
+class OracleResult(Record):
+    where: str
+    result: str
+    autodiff: float | None = None
+    differences: float | None = None
+
+
+class VariantDistance(Record):
+    variant: str
+    relative: float | None
+
+
+class Unchecked(Record):
+    what: str
+    reason: str
+    file: str | None = None
+    line: int | None = None
+    cell: int | None = None
+
+
+class ScriptResult(Record):
+    scenario: str
+    variant: str
+    path: str
+    status: Status
+    reason: str | None = None
+    unchecked: list[Unchecked] = []
+    findings: list[Finding]
+    ignored: list[Finding] = []
+    expectations: list[ExpectationResult] = []
+    comparisons: list[Comparison] = []
+    oracle: list[OracleResult] = []
+    variant_distances: list[VariantDistance] = []
+    timeline: list[VersionResult] = []
+    version_changes: list[str] = []
+    not_tested: list[str] = []
+    coverage: list[str] = []
+    ledger: list[Entry] = []
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "fault"]
+
+    @model_validator(mode="after")
+    def _gaps_of_the_first_release(self) -> Self:
+        """It had only the `reason`, with its parts joined."""
+        if "unchecked" not in self.model_fields_set and self.reason:
+            parts = self.reason.split("; ")
+            self.unchecked = [Unchecked(what=GPU if part.startswith(NO_GPU) else RUNS, reason=part) for part in parts]
+        return self
+
+    @property
+    def own_reason(self) -> str:
+        """Without the missing GPU, which concerns all scripts alike and is said once."""
+        return "; ".join(dict.fromkeys(gap.reason for gap in self.unchecked if gap.what != GPU))
+
+    @property
+    def name(self) -> str:
+        bare = self.scenario.rpartition("/")[2] in (self.variant, self.path.rpartition("/")[2])
+        return self.scenario if bare else f"{self.scenario}/{self.variant}"
+
+
+class Findings(Record):
+    format: int = FORMAT
+    scripts: list[ScriptResult]
+
+    @property
+    def exit_code(self) -> int:
+        if any(script.faults for script in self.scripts):
+            return 1
+        return 0 if all(script.status == "checked" for script in self.scripts) else 3

@@ -1,0 +1,21 @@
+"""Numbers and lists in a sentence."""
+
+from collections.abc import Iterable
+
+_NAMES_SHOWN = 4
+
+
+def names(items: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def size(relative: float) -> str:
+    if relative == float("inf"):
+        return "to or from None, NaN or Inf"
+    return f"by {relative:.0%}" if relative >= 0.01 else f"by a relative {relative:.1e}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,191 @@
+"""A planned run together with what became of it."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gradsleuth.plan.axes import AXES, device_kind
+from gradsleuth.probe import thresholds
+from gradsleuth.probe.records import Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
+
+_EXECUTED = ("ok", "error", "timeout", "crashed")
+
+
+@dataclass(eq=False)
+class Row:
+    planned: PlannedRun
+    run: Run
+
+    @classmethod
+    def missing(cls, planned: PlannedRun) -> "Row":
+        return cls(planned, Run(planned.key, "missing", "its job was lost; the same command runs what is missing"))
+
+    @property
+    def id(self) -> str:
+        return self.planned.run_id
+
+    @property
+    def setting(self) -> Setting:
+        return self.planned.setting
+
+    @property
+    def tf_version(self) -> str:
+        return self.run.provenance.get("tensorflow", "")
+
+    @property
+    def usable(self) -> bool:
+        """It ran as labelled, and computed a gradient."""
+        return self.run.outcome in _EXECUTED and bool(self.observations)
+
+    @property
+    def probe_failed(self) -> bool:
+        return any(gap.ours for gap in self.run.gaps)
+
+    @functools.cached_property
+    def observations(self) -> dict[str, Observation]:
+        """By id, in the order of the run. A gradient that was only built counts unless it also ran."""
+        ran = {seen.key for seen in self.run.observations if not seen.built_only}
+        return {seen.id: seen for seen in self.run.observations if not (seen.built_only and seen.key in ran)}
+
+    @functools.cached_property
+    def digest(self) -> str:
+        # Threads of the script share out their work and finish it in any order.
+        in_order = sorted(self.observations.values(), key=lambda seen: seen.digest if seen.thread else "")
+        return digest_of([seen.digest for seen in in_order]) if in_order else ""
+
+    @functools.cached_property
+    def threads(self) -> set[str]:
+        return {seen.thread for seen in self.observations.values() if seen.thread}
+
+    def differences(self, other: "Row") -> Iterator[tuple[Observation, Observation]]:
+        """Each gradient for which the other run has a different one, in order."""
+        shared = [
+            (seen, other.observations[key]) for key, seen in self.observations.items() if key in other.observations
+        ]
+        # An edited script has the same gradients on other lines.
+        shared = shared or list(zip(self.observations.values(), other.observations.values(), strict=False))
+        for position, (ours, theirs) in enumerate(shared):
+            # Another thread may have taken this piece of work, or none before the run was stopped.
+            cut_short = other.run.stopped and position >= len(shared) // 2
+            elsewhere = ours.thread and (cut_short or any(s.digest == ours.digest for s in other.observations.values()))
+            if ours.digest != theirs.digest and not elsewhere:
+                yield ours, theirs
+
+    @property
+    def grad_norm(self) -> float | None:
+        first = next(iter(self.observations.values()), None)
+        if first is None or all(gradient.digest is None for gradient in first.gradients) or first.built_only:
+            return None
+        return (
+            math.nan if any(g.non_finite for g in first.gradients) else math.hypot(*(g.norm for g in first.gradients))
+        )
+
+    @functools.cached_property
+    def effective(self) -> Setting:
+        """What was measured. Empty where the run gives no evidence."""
+        if not self.observations:
+            return dict.fromkeys(AXES, "") | {"env": self.tf_version}
+        seen = self.observations.values()
+        hidden = "cpu" if self.setting["device"] == "cpu" else ""
+        return (
+            dict.fromkeys(AXES, "")
+            | self.run.effective
+            | {
+                "env": self.tf_version,
+                "device": summary_of_devices({one.device for one in seen}) or hidden,
+                "seed": self.setting["seed"],
+                "mode": ",".join(sorted({one.executed for one in seen})),
+            }
+        )
+
+    @functools.cached_property
+    def first_non_finite(self) -> Observation | None:
+        """Not counting the overflows that dynamic loss scaling makes on purpose."""
+        streak = 0
+        for seen in self.observations.values():
+            streak = streak + 1 if any(gradient.non_finite for gradient in seen.gradients) else 0
+            searching = (
+                seen.loss_scaled and streak <= thresholds.STEPS_TO_FIND_A_SCALE and not math.isnan(seen.target or 0.0)
+            )
+            if streak and not searching:
+                return seen
+        return None
+
+    def has(self, axis: str, value: str) -> bool:
+        """Whether the run had this value, going by what was measured wherever that can be."""
+        requested = self.setting[axis]
+        if axis == "device":
+            return value in (requested, device_kind(requested))
+        if axis in ("env", "seed") or value in ("default", "as_written"):
+            return value == requested
+        return value == self.effective[axis] or (axis == "mode" and value == requested)
+
+
+@dataclass(eq=False)
+class Group:
+    """Runs with one setting on one kind of hardware, which should give the same bits."""
+
+    rows: list[Row]
+
+    @property
+    def first(self) -> Row:
+        return self.rows[0]
+
+    @functools.cached_property
+    def divergence(self) -> tuple[Row, Observation] | None:
+        """A run that differs from the first, and where. Forks come before cold runs."""
+        for row in self.rows[1:]:
+            for ours, theirs in self.first.differences(row) if row.digest != self.first.digest else ():
+                if ours.id == theirs.id:
+                    return row, ours
+        return None
+
+    @property
+    def varies_only_when_cold(self) -> bool:
+        return self.divergence is not None and self.divergence[0].planned.cold and not self.first.planned.cold
+
+
+def settle_outcomes(rows: list[Row]) -> None:
+    """Mark as skipped the runs of one script that did not run as they are labelled."""
+
+    def apart_from_mode(row: Row) -> tuple[str, ...]:
+        return tuple(value for axis, value in row.setting.items() if axis != "mode")
+
+    own = [row for row in rows if row.setting["mode"] == "as_written"]
+    own_errors = {(apart_from_mode(row), _error_type(row)) for row in own if row.run.outcome == "error"}
+    twins = {apart_from_mode(row) for row in own}
+    for row in rows:
+        reason = _not_as_labelled(row)
+        if row.run.outcome == "error" and row.setting["mode"] != "as_written" and not row.probe_failed:
+            twin = apart_from_mode(row)
+            raises_anyway = (
+                (twin, _error_type(row)) in own_errors
+                if twin in twins
+                else any(_error_type(row) == e for _, e in own_errors)
+            )
+            reason = reason if raises_anyway else f"the script cannot run in this mode: {row.run.reason}"
+        if reason:
+            row.run.outcome, row.run.reason = "skipped", reason
+        if row.run.outcome in ("skipped", "refused"):
+            row.observations = {}
+            vars(row).pop("effective", None)
+
+
+def _error_type(row: Row) -> str:
+    return row.run.reason.partition(":")[0]
+
+
+def _not_as_labelled(row: Row) -> str | None:
+    if not row.usable:
+        return None
+    wanted, measured = row.setting, row.effective
+    mode = wanted["mode"]
+    if mode != "as_written" and any(kind not in (mode, f"eager+{mode}") for kind in measured["mode"].split(",")):
+        return f"the script's gradient ran as {measured['mode']} all the same"
+    if wanted["device"] != "cpu" and measured["device"] == "cpu":
+        return "TensorFlow placed the gradient's ops on the CPU"
+    script_chose = "TF_ENABLE_ONEDNN_OPTS=1" not in row.run.provenance.get("flags", "")
+    if wanted["onednn"] == "on" and measured["onednn"] == "off" and not script_chose:
+        return "this build of TensorFlow has no oneDNN switch"
+    return None

@@ -1,0 +1,1 @@
+"""Diagnoses in, result files out."""

@@ -1,0 +1,60 @@
+"""Writes a confirmed reproducer, and a report to paste into an issue beside it."""
+
+import contextlib
+
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.probe.store import write_atomically
+from gradsleuth.verdicts.details import provenance_of
+from gradsleuth.verdicts.verdict import Verdict
+
+SCRIPT, REPORT = "reproducer.py", "bug-report.md"
+
+_TITLES = {
+    "wrong_gradient": "The gradient of {op} is wrong",
+    "run_to_run": "{op} gives different outputs for the same inputs",
+    "non_finite": "{op} leads to NaN or Inf from finite inputs",
+}
+_SHOWN = {
+    "tensorflow": "TensorFlow",
+    "python": "Python",
+    "numpy": "NumPy",
+    "cpu_model": "CPU",
+    "gpu_model": "GPU",
+    "driver": "Driver",
+    "cuda": "CUDA",
+    "cudnn": "cuDNN",
+    "flags": "Flags",
+}
+
+
+def remove_earlier(folder: ResultFolder) -> None:
+    """Only the two files that we write. A folder stays if someone has put anything else in it."""
+    for script in folder.reproducers.glob(f"*--*/{SCRIPT}"):
+        script.unlink()
+        script.with_name(REPORT).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            script.parent.rmdir()
+
+
+def write(folder: ResultFolder, verdict: Verdict) -> None:
+    for finding in verdict.findings:
+        if finding.shrunk:
+            target = folder.reproducers / finding.id
+            write_atomically(target / SCRIPT, finding.shrunk.code)
+            write_atomically(target / REPORT, _markdown(finding, verdict))
+            finding.reproducer = str((target / SCRIPT).relative_to(folder.root))
+
+
+def _markdown(finding: Diagnosed, verdict: Verdict) -> str:
+    shrunk = finding.shrunk
+    assert shrunk is not None
+    provenance = provenance_of(next(row for row in verdict.rows if row.id in finding.run_ids))
+    system = "\n".join(f"- {label}: {provenance[name]}" for name, label in _SHOWN.items() if provenance[name])
+    unit = " distinct output(s)" if finding.symptom == "run_to_run" else ""
+    return (
+        f"# {_TITLES[finding.symptom].format(op=finding.op)}\n\n## System\n\n{system}\n\n"
+        f"## Code to reproduce\n\n```python\n{shrunk.code}```\n\n"
+        f"## Expected\n\n```\n{shrunk.expected}{unit}\n```\n\n## Actual\n\n```\n{shrunk.actual}{unit}\n```\n\n"
+        f"## Output\n\nThe script ends on its assertion, after printing:\n\n```\n{shrunk.output}\n```\n"
+    )

@@ -1,0 +1,84 @@
+"""How far the runs of a script looked, and what they left out."""
+
+from collections import Counter
+
+from gradsleuth.plan.axes import AXES
+from gradsleuth.probe.records import Script
+from gradsleuth.results import phrases
+from gradsleuth.results.findings import NO_GPU, Comparison
+from gradsleuth.results.ledger import GPU, GRADIENTS, RUNS, Entry, Ledger
+from gradsleuth.results.rows import Row
+from gradsleuth.results.stored import StoredScenario
+
+_REASONS_SHOWN = 5
+
+
+def ledger_of_runs(rows: list[Row]) -> list[Entry]:
+    gradients, runs, gpu = Ledger(GRADIENTS), Ledger(RUNS), Ledger(GPU)
+    troubles = Counter(
+        (row.run.outcome, row.run.reason) for row in rows if row.run.outcome not in ("ok", "skipped", "refused")
+    )
+    for (outcome, reason), count in troubles.most_common(_REASONS_SHOWN):
+        runs.not_checked(f"{outcome} in {phrases.count(count, 'run')}: {reason.rstrip('.')}")
+    if any(row.usable for row in rows):
+        gradients.checked()
+    elif any(row.run.outcome == "ok" for row in rows):
+        gradients.not_checked("the script computed no gradient in the steps that were observed")
+    elif troubles:
+        gradients.not_applicable("no run got as far as a gradient")
+    else:
+        gradients.not_checked(f"{rows[0].run.outcome}: {rows[0].run.reason}")
+    if not troubles:
+        runs.checked()
+    # What a skipped run could not observe does not matter, unless that is why it was skipped.
+    for gap in dict.fromkeys(gap for row in rows for gap in row.run.gaps if gap.ours or row.run.outcome != "skipped"):
+        if gap.hides_faults:
+            gradients.not_checked(gap.reason, site=gap.site)
+        else:
+            gradients.exempt(gap.reason, gap.site)
+    for reason in sorted({row.run.reason for row in rows if row.run.gpu_unusable}):
+        gpu.not_checked(f"{NO_GPU}: {reason}")
+    return gradients.entries + runs.entries + (gpu.entries if any(row.run.gpu_unusable for row in rows) else [])
+
+
+def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
+    left = Counter((row.run.outcome, row.run.reason) for row in rows if row.run.outcome in ("skipped", "refused"))
+    lines = []
+    for (outcome, reason), runs in left.most_common(12):
+        settings = [row.setting for row in rows if (row.run.outcome, row.run.reason) == (outcome, reason)]
+        common = {axis: dict.fromkeys(setting[axis] for setting in settings) for axis in settings[0]}
+        ran = [row.setting for row in rows if row.usable]
+        telling = {
+            axis: values for axis, values in common.items() if any(setting[axis] not in values for setting in ran)
+        }
+        changed = {axis: values for axis, values in telling.items() if list(values) != [AXES[axis].untouched]}
+        telling = changed or telling
+        which = ", ".join(f"{axis}={'/'.join(list(values)[:4])}" for axis, values in telling.items()) or "some settings"
+        lines.append(f"{which}: {phrases.count(runs, 'run')} {outcome}, because {reason}")
+    uncompared = {(c.axis, c.reason): None for c in comparisons if c.verdict == "not_compared"}
+    for axis, reason in uncompared:
+        values = phrases.names(c.value for c in comparisons if (c.axis, c.reason) == (axis, reason))
+        lines.append(f"{axis}={values}: not compared, because {reason}")
+    return lines
+
+
+def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[str]:
+    steps = [seen.step for row in rows for seen in row.observations.values()]
+    lines = []
+    if steps:
+        looked = (
+            f"Observed gradient step {min(steps)}"
+            if min(steps) == max(steps)
+            else f"Observed gradient steps {min(steps)} to {max(steps)}"
+        )
+        stopped = any(row.run.stopped for row in rows)
+        lines.append(
+            looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
+        )
+    if any(seen.sampled for row in rows for seen in row.observations.values()):
+        lines.append(
+            "Distances of large gradients come from an even sample of their entries. Digests cover all of them."
+        )
+    lines += [f"Left out: {what}." for what in sorted({what for row in rows for what in row.run.left_out})]
+    notebook = stored.plan.notebooks.get(script.variant)
+    return lines + [f"Skipped in the notebook, {line}" for line in (notebook.skipped if notebook else ())]
