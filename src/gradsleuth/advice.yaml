@@ -17,7 +17,14 @@ none_gradient:
     rebound: Update the variable in place with `assign` or `assign_sub`. To scale a starting value, do so inside `tf.Variable(...)`.
     function_boundary: Take the gradient inside the `tf.function`, or split it so that the source is an argument.
     stop_gradient: Remove the stop_gradient, or leave this source out of the gradient call.
+    tape_reset: Compute the value after `reset()`, and watch the source again. Or use a second tape.
     unused: Check that this is the source and target you meant. If it is unused by design, leave it out or pass `unconnected_gradients="zero"`.
+backward_error:
+  severity: fault
+  advice:
+    default: Compute the same value with ops whose gradient supports these inputs. Do not catch the error, since the step then learns nothing.
+    custom_gradient: Return one gradient for each input, with that input's shape and dtype. Accept `variables` if the function reads any.
+    call: Read the error. To take several gradients from one tape, open it with `persistent=True`.
 weights_reset:
   severity: fault
   advice:
@@ -30,6 +37,7 @@ non_finite:
     infinite_slope: The value is finite here but its slope is not. Keep the input away from that point, or use an equivalent op such as `tf.square` for `** 2`.
     overflow: Scale the inputs, the loss or the learning rate down, or work in log space. In float16, use a `LossScaleOptimizer`.
     input: Clean the data before it is used. Multiplying a NaN by zero or masking it later does not remove it.
+    not_positive_definite: Add more to the diagonal (about 1e-4 of it in float32), or factorise in float64.
     compiler: Write the guard so that regrouping cannot lose it, such as `tf.maximum(x, eps)` for `x + eps`.
 wrong_gradient:
   severity: fault
@@ -37,6 +45,9 @@ wrong_gradient:
     default: The fault is TensorFlow's. Compute the same value with other ops, and report the bug with the reproducer.
     custom_gradient: "Return the upstream gradient times the derivative. If the difference is meant, as in a straight-through estimator, add `# gradsleuth: ignore[wrong_gradient]`."
     numpy: Use the TensorFlow op for this step. If the value is meant to be a constant, say so with `tf.stop_gradient`.
+    custom_upstream: Multiply by the upstream gradient. Without that, any scaling or later op makes the result wrong.
+    lost_term: Compute this term with TensorFlow ops inside the tape's block. If it is only for display, keep it out of the target.
+    held_constant: Nothing to fix if that is meant; `tf.stop_gradient` says so. Otherwise use TensorFlow ops for this step.
     recomputed_draws: Draw the mask or noise outside the recomputed function and pass it in, or use a stateless op with a fixed seed.
     improper_labels: Normalise each row of the labels, weight the loss and not the labels, or use `sigmoid_cross_entropy_with_logits` for several labels at once.
     singular_point: Use one op that is differentiable here, or move the input off this exact point.
@@ -49,6 +60,9 @@ zero_gradient:
     saturation: Scale the inputs or the starting weights down, or compute the loss from the logits.
     dead_units: Lower the learning rate, start the biases at zero or above, or use a leaky ReLU.
     constant: The target cannot depend on the source this way. For one output unit use a sigmoid; otherwise differentiate a single output or a proper loss.
+    axis_of_one: Normalise over an axis with more than one entry, or leave the normalisation out after a layer with one unit.
+    piecewise_linear: Use a smooth activation, such as tanh or softplus, where second derivatives matter.
+    undetached_sample: Wrap the sample in `tf.stop_gradient` before you compute its log-probability.
     flat_op: Use a smooth stand-in for this op in the loss.
     zero_weights: Start the weights at random values, not at zero.
     zero_factor: Check where this factor comes from, such as an integer division or an empty mask.

@@ -29,6 +29,9 @@ def check(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="SYMPTOM[:CAUSE]", help="Silence a deliberate case.")
     ] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, help="How many steps of each loop to observe.", show_default="50")
+    ] = None,
 ) -> None:
     """Check the gradients of scripts. Arguments after -- go to each script.
 
@@ -37,7 +40,7 @@ def check(
     """
     from gradsleuth.cli import checking
 
-    options = checking.Options(scripts, context.obj, out, config, python, profile, cores, ignore or [])
+    options = checking.Options(scripts, context.obj, out, config, python, profile, cores, ignore or [], max_steps)
     raise typer.Exit(checking.run(options))
 
 

@@ -34,6 +34,7 @@ class Options:
     profile: str | None
     cores: int | None
     ignore: list[str]
+    max_steps: int | None = None
 
 
 def run(options: Options) -> int:
@@ -79,6 +80,7 @@ def _document(options: Options, on_cluster: bool) -> Document:
         "--ignore": {"ignore": [*([listed] if isinstance(listed, str) else listed), *options.ignore]}
         if options.ignore
         else {},
+        "--max-steps": {"max_steps": str(options.max_steps)} if options.max_steps else {},
         "--": {"args": options.args} if options.args else {},
     }
     for option, values in layers.items():

@@ -16,6 +16,10 @@ class Inspected:
     results: dict[str, Inspection | Failed]
 
     def steps(self) -> list[tuple[Observation, Inspection]]:
+        """The first and last step of each gradient call, and each that takes a new path."""
+        return [(seen, step) for seen, step in self.all_steps() if step.principal]
+
+    def all_steps(self) -> list[tuple[Observation, Inspection]]:
         seen = self.tracer.row.observations
         return [(seen[at], result) for at, result in self.results.items() if not isinstance(result, Failed)]
 
@@ -27,12 +31,14 @@ def has_value(seen: Observation) -> bool:
 
 
 def inspect(subject: Subject) -> Inspected:
-    """The first and the last step of each gradient call."""
+    """Every observed step is traced. The engine sees which of them take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
     steps: dict[str, list[str]] = defaultdict(list)
     for seen in filter(has_value, row.observations.values()):
         steps[seen.call].append(seen.id)
     # A racing kernel would upset the differences too.
     tracer = Tracer(subject, row, {"threads": "1"} if subject.varying and not subject.repeats_when_seeded else None)
-    chosen = [identity for ids in steps.values() for identity in (ids[0], ids[-1])]
-    return Inspected(tracer, tracer.examine(Inspect(), chosen) if chosen else {})
+    if not steps:
+        return Inspected(tracer, {})
+    search = Inspect([at for ids in steps.values() for at in (ids[0], ids[-1])], max(map(len, steps.values())))
+    return Inspected(tracer, tracer.examine(search, (at for ids in steps.values() for at in ids)))

@@ -106,6 +106,7 @@ class Subject:
         """Do an experiment under the row's setting, with these changes. `how` has more fields of `Launch`."""
         patience = _TRACING_SLOWDOWN if isinstance(experiment, Examine) else 1
         limits = dataclasses.replace(self.limits, timeout=self.limits.timeout * patience, max_tensor_bytes=0)
+        limits.patient = isinstance(experiment, Examine)
         launch = Launch(self.script, row.setting | (setting or {}), limits, experiment=experiment)
         launch = dataclasses.replace(launch, **how)
         asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})

@@ -48,6 +48,8 @@ class Tracer:
         return result
 
     def _once(self, examine: Examine, **how: Any) -> dict[str, Any]:
+        asked = filter(None, map(self.row.observations.get, examine.at))
+        examine.names = {seen.call: [gradient.name for gradient in seen.gradients] for seen in asked}
         answer = self._subject.ask(self.row, examine, self._setting, pin_entropy=self._pin_entropy, **how)
         if isinstance(answer, Lost):
             return dict.fromkeys(examine.at, answer)

@@ -9,11 +9,12 @@ import importlib
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 PACKAGE = "gradsleuth_probe"
 
 
-def main() -> None:
+def load(module: str) -> ModuleType:
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
     spec = importlib.util.spec_from_file_location(
@@ -21,9 +22,8 @@ def main() -> None:
     )
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    module = {"run": "job", "serve": "server", "cold": "child"}[sys.argv[1]]
-    importlib.import_module(f"{PACKAGE}.worker.{module}").main(*sys.argv[2:])
+    return importlib.import_module(f"{PACKAGE}.worker.{module}")
 
 
 if __name__ == "__main__":
-    main()
+    load({"run": "job", "serve": "server", "cold": "child"}[sys.argv[1]]).main(*sys.argv[2:])

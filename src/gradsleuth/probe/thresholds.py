@@ -18,6 +18,14 @@ OP_SETTLED = 0.05  # As SETTLED, for one op.
 EXPLAINS = 0.5  # An op's own error must be this part of its residual, or the residual is another op's.
 NOTABLE_SHARE = 0.1  # A culprit among several carries at least this part of the whole error.
 LABEL_SUM = 1e-4  # Absolute. Float32 rounding of a long row of labels stays below it.
+# Each source's share of the slope is shrunk to the smallest, but not below this part of the target, where
+# the rounding of float64 would begin to blur it.
+SMALLEST_SHARE = 1e-4
+WORK_PER_CALL = 2000  # Ops replayed for one gradient call, beside its first and last step and each new path.
+ENTRIES_PER_OP = 50_000  # So many entries take as long as Python needs for one more op.
+FORWARD_MODE_AGREES = 0.05  # The script's own result is in its own precision.
+SAME_STEP = 0.02  # An unrolled loop gives the gradient that its graph gave, but for the order of its sums.
+OLD_COPY = 1e-3  # A constant this close to the value that it meets is an earlier reading of it.
 PRECISION_LOSS = 0.01  # Rounding that moves a gradient further is worth a note.
 
 # Detours through Python.

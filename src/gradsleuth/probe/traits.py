@@ -69,6 +69,7 @@ SHAPE_ONLY = Ops("Shape ShapeN Size Rank ZerosLike OnesLike VariableShape Broadc
 SURROGATES = Ops("FakeQuant* QuantizeAndDequantize*")  # By design not the slope of the op.
 SURROGATE_FUNCTIONS = ("_grad_pass_through_op",)
 NEED_SYMMETRIC_INPUT = Ops("Cholesky")  # It reads one triangle, and its gradient assumes both.
+NEED_DEFINITE_INPUT = Ops("Cholesky")
 NEED_NORMALISED_LABELS = Ops("SoftmaxCrossEntropyWithLogits")
 
 # What the arithmetic is.
@@ -78,11 +79,22 @@ ADD_AN_AXIS = Ops("ExpandDims StridedSlice Reshape")
 OFFSETS = Ops("Add AddV2 BiasAdd Sub")
 PAIRWISE = Ops("Add AddV2 Sub SquaredDifference Mul RealDiv")
 PRODUCTS = Ops("Mul* MatMul BatchMatMul* Conv* Einsum DepthwiseConv* RealDiv DivNoNan")
+MIXES = Ops("MatMul BatchMatMul* Conv* Einsum DepthwiseConv*")
+SCALES = Ops("Mul MulNoNan RealDiv Div DivNoNan Xlogy")
+ADDS_UP = Ops(
+    "Add AddV2 AddN BiasAdd Sub Neg Sum Mean Pack ConcatV2 Identity Reshape ExpandDims Squeeze Cast BroadcastTo"
+    " StridedSlice EnsureShape CheckNumerics"
+)
+COMPARES = Ops("Sub SquaredDifference SoftmaxCrossEntropyWithLogits")  # A prediction with what it should be.
+CONTRASTS = Ops("Sub RealDiv Div DivNoNan")
+KEEPS_A_FACTOR = Ops("Mul Minimum Maximum ClipByValue Select SelectV2 GatherV2 GatherNd Log")  # As in a clipped ratio.
+SMOOTH_MAPS = Ops("Sin Cos Tan Sinh Cosh Tanh Sigmoid Softplus Atan Erf Expm1")
 SELECTS = Ops("Select SelectV2")
 PICK = Ops("Select SelectV2 Maximum Minimum StridedSlice GatherV2")  # They may well ignore an input.
 LOOKUPS = Ops("Gather*")
 SUM_OVER_THE_BATCH = Ops("BiasAddGrad *BackpropFilter*")
 RAMPS = Ops("Relu Relu6 Maximum Minimum ClipByValue")  # Flat on one side, right up to their edge.
+KINKED = Ops("Relu Relu6 LeakyRelu Maximum Minimum ClipByValue Abs MaxPool*")  # Linear between their kinks.
 RECTIFIERS = Ops("Relu Relu6")
 SQUASHES = Ops("Sigmoid Tanh Softmax Exp Softplus Softsign Elu Selu Erf Atan")
 HAVE_POLES = Ops("Lgamma Digamma Atanh Log Log1p LogMatrixDeterminant")  # An Inf from them is no overflow.

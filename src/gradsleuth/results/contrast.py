@@ -35,7 +35,9 @@ def contrast(first: Row, second: Row, first_values: Lookup, second_values: Looku
     for ours, theirs in first.differences(second) if first.digest != second.digest else ():
         if _both_only_missing(ours, theirs):
             continue
-        if ours.thread and len(first.threads | second.threads) > 1:
+        if ours.error or theirs.error:
+            one = Contrast("not_compared", ours, reason="the backward pass raised an error")
+        elif ours.thread and len(first.threads | second.threads) > 1:
             one = Contrast("not_compared", ours, reason="threads share out the work differently in each run")
         else:
             one = _of_one_step(ours, theirs, first_values, second_values)

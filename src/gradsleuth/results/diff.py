@@ -74,6 +74,7 @@ class _Side:
         except ValidationError as error:
             raise InputError(f"{folder.findings}: damaged: {error.errors()[0]['msg']}.") from None
         self.scripts = {(script.scenario, script.variant): script for script in findings.scripts}
+        self.symptoms = findings.symptoms
         self._folder = folder
         self._stored: dict[str, StoredScenario] = {}
 
@@ -91,12 +92,21 @@ def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
         before, after = old.scripts.get(key), new.scripts.get(key)
         if before and after:
             scripts.append(_script_diff(before, after, old.stored(before), new.stored(after)))
+            _set_aside_unshared_symptoms(scripts[-1], old.symptoms, new.symptoms)
         elif after:
             scripts.append(ScriptDiff(after.name, new=after.faults, incomparable=["it is only in the new results"]))
         elif before:
             scripts.append(ScriptDiff(before.name, incomparable=["it is only in the old results"]))
     scripts.sort(key=lambda script: (not script.new, not script.fixed, not script.drifts))
     return Diff(str(old_folder.root), str(new_folder.root), scripts)
+
+
+def _set_aside_unshared_symptoms(result: ScriptDiff, old: list[str], new: list[str]) -> None:
+    """What one release could not see has neither come nor gone."""
+    for faults, seen, why in ((result.new, old, "newly checked"), (result.fixed, new, "not checked by the new side")):
+        unshared = [fault for fault in faults if fault.symptom not in seen]
+        result.incomparable += [f"{why}: {f.symptom} ({f.place or 'line unknown'}): {f.message}" for f in unshared]
+        faults[:] = [fault for fault in faults if fault.symptom in seen]
 
 
 def _script_diff(

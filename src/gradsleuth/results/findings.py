@@ -9,6 +9,10 @@ from gradsleuth.probe.records.evidence import Link
 from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
 
 NO_GPU = "not tested on a GPU"
+_FIRST_SYMPTOMS = [
+    *("none_gradient", "weights_reset", "non_finite", "wrong_gradient", "zero_gradient", "mismatch", "run_to_run"),
+    *("broadcast", "gpu_risk", "precision_loss", "rounding"),
+]
 
 
 class Record(BaseModel):
@@ -155,6 +159,7 @@ class ScriptResult(Record):
 
 class Findings(Record):
     format: int = FORMAT
+    symptoms: list[str] = _FIRST_SYMPTOMS  # Those that the release which wrote it could see.
     scripts: list[ScriptResult]
 
     @property

@@ -46,7 +46,9 @@ class Row:
     def observations(self) -> dict[str, Observation]:
         """By id, in the order of the run. A gradient that was only built counts unless it also ran."""
         ran = {seen.key for seen in self.run.observations if not seen.built_only}
-        return {seen.id: seen for seen in self.run.observations if not (seen.built_only and seen.key in ran)}
+        return {
+            seen.id: seen for seen in self.run.observations if seen.error or not (seen.built_only and seen.key in ran)
+        }
 
     @functools.cached_property
     def digest(self) -> str:

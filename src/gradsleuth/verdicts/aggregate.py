@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import diagnose, job
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.plan.folder import ResultFolder
@@ -29,7 +30,9 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path]) -> None:
             csv.append(tables.to_csv(tables.runs_of(verdict), header=not csv))
     write_atomically(folder.runs, "".join(csv))
     write_atomically(folder.details, details.Details(scenarios=scenarios).model_dump_json())
-    write_atomically(folder.findings, Findings(scripts=scripts).model_dump_json(indent=1) + "\n")
+    write_atomically(
+        folder.findings, Findings(symptoms=list(SYMPTOMS), scripts=scripts).model_dump_json(indent=1) + "\n"
+    )
 
 
 def _verdicts(stored: StoredScenario, jobs: Path) -> list[Verdict]:

@@ -31,7 +31,9 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
     if not troubles:
         runs.checked()
     # What a skipped run could not observe does not matter, unless that is why it was skipped.
-    for gap in dict.fromkeys(gap for row in rows for gap in row.run.gaps if gap.ours or row.run.outcome != "skipped"):
+    own = {row for row in rows if row.setting["mode"] == "as_written"} or set(rows)
+    gaps = ((gap, row) for row in rows for gap in row.run.gaps if row in own or not gap.as_written_only)
+    for gap in dict.fromkeys(gap for gap, row in gaps if gap.ours or row.run.outcome != "skipped"):
         if gap.hides_faults:
             gradients.not_checked(gap.reason, site=gap.site)
         else:
@@ -72,9 +74,13 @@ def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[s
             else f"Observed gradient steps {min(steps)} to {max(steps)}"
         )
         stopped = any(row.run.stopped for row in rows)
-        lines.append(
-            looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
-        )
+        left = dict.fromkeys(f"{site.file}:{site.line}" for row in rows for site in row.run.loops_left)
+        if left:
+            lines.append(f"{looked} of each loop, and left {phrases.names(left)} early for the code after it.")
+        else:
+            lines.append(
+                looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
+            )
     if any(seen.sampled for row in rows for seen in row.observations.values()):
         lines.append(
             "Distances of large gradients come from an even sample of their entries. Digests cover all of them."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradsleuth.diagnosis import wording
+from gradsleuth.diagnosis import shortcuts, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
@@ -40,7 +40,8 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     )
     tried = (_modes_tried(subject, twin) for twin in showing if evidence.cause == "compiler")
     cures = next(filter(None, tried), [])
-    yield wording.finding(evidence, message, everywhere, sources=sources, cures=cures)
+    finding = wording.finding(evidence, message, everywhere, sources=sources, cures=cures)
+    yield shortcuts.confirmed(finding, subject, row, seen, lambda whole: whole.first_non_finite)
 
 
 def _modes_tried(subject: Subject, row: Row) -> list[Cure]:

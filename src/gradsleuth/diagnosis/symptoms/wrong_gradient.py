@@ -32,44 +32,61 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             )
     for key in subject.calls.keys() - {seen.key for seen in row.observations.values()}:
         ledger.not_checked("the traced run does not make this gradient call, which other runs make", key)
-    for seen, step in inspected.steps():
-        found = _judge(seen, step.value, inspected.tracer, ledger)
-        subject.measures.oracle.append(_measured(seen, step.value, found))
-        for evidence in found:
-            blame = _BLAME[evidence.facts["blame"]]
-            message = f"wrong gradient for {phrases.names(evidence.sources)}; the fault lies in {blame}"
-            yield wording.finding(evidence, message, subject.rows, evidence=f"{evidence.detail} {_values(evidence)}")
+    reported: set[tuple[object, ...]] = set()
+    for seen, step in inspected.all_steps():
+        found = _judge(seen, step.value, inspected.tracer, ledger, {site for _, site in reported})
+        new = [evidence for evidence in found if (evidence.cause, evidence.site) not in reported]
+        reported.update((evidence.cause, evidence.site) for evidence in found)
+        if step.principal or new:
+            subject.measures.oracle.append(_measured(seen, step.value, [e for e in found if not e.deliberate]))
+        yield from (_finding(subject, evidence, seen) for evidence in new)
+
+
+def _finding(subject: Subject, evidence: Evidence, seen: Observation) -> Diagnosed:
+    names, when = phrases.names(evidence.sources), f", from step {seen.step}" if seen.step > 1 else ""
+    if evidence.cause == "held_constant":
+        return wording.finding(evidence, f"a value computed from {names} is held constant", subject.rows)
+    message = f"wrong gradient for {names}{when}; the fault lies in {_BLAME[evidence.facts['blame']]}"
+    return wording.finding(evidence, message, subject.rows, evidence=f"{evidence.detail} {_values(evidence)}".strip())
 
 
 def _where(seen: Observation) -> str:
     return f"line {seen.site.line}, step {seen.step}" if seen.site else f"step {seen.step}"
 
 
-def _judge(seen: Observation, check: ValueCheck, tracer: Tracer, ledger: Ledger) -> list[Evidence]:
+def _judge(seen: Observation, check: ValueCheck, tracer: Tracer, ledger: Ledger, known: set[object]) -> list[Evidence]:
+    """A detour costs reruns, so the lines that are `known` from an earlier step are not followed again."""
     if check.result == "unchecked":
         ledger.not_checked(f"the oracle could not replay the gradient: {check.reason}", seen.id)
-    elif check.result == "unsettled":
+    elif check.result == "unsettled" and not check.evidence:
         ledger.not_checked(f"the oracle disagrees at {_where(seen)}, but cannot name an op", seen.id)
     elif check.result == "no_path":
         ledger.not_applicable("the gradient is zero, and no op leads from a source to the target", seen.id)
-    else:
+    elif check.result != "skipped":
         ledger.checked(seen.id)
     for link in check.surrogates:
         ledger.exempt(f"the gradient of {link.op} is a surrogate by design; the ops around it were checked", link.site)
-    lost = trips.lost_on(check.detour, seen.id, tracer) if check.detour else None
-    if isinstance(lost, Failed):
-        ledger.not_checked(f"a value leaves TensorFlow, and the rerun that follows it failed ({lost.reason})", seen.id)
-    return check.evidence + ([lost] if isinstance(lost, Evidence) else [])
+    lost = []
+    if check.detour and not known.issuperset(check.detour.sites):
+        lost.append(trips.lost_on(check.detour, seen.id, tracer))
+    if check.early_detour and not known.issuperset(trip.evidence.site for trip in check.early_detour.trips):
+        lost.append(trips.lost_before_the_tape(check.early_detour, seen.id, tracer))
+    for why in (one.reason for one in lost if isinstance(one, Failed)):
+        ledger.not_checked(f"a value leaves TensorFlow, and the rerun that follows it failed ({why})", seen.id)
+    return check.evidence + [one for one in lost if isinstance(one, Evidence)]
 
 
 def _measured(seen: Observation, check: ValueCheck, found: list[Evidence]) -> OracleResult:
-    facts = found[0].facts if found else {"autodiff": check.autodiff, "differences": check.differences}
+    facts = {"autodiff": check.autodiff, "differences": None if found else check.differences}
+    facts |= found[0].facts if found else {}
     result = "disagrees" if found else check.result
     return OracleResult(where=_where(seen), result=result, autodiff=facts["autodiff"], differences=facts["differences"])
 
 
 def _values(evidence: Evidence) -> str:
     facts = evidence.facts
+    if "differences" not in facts:
+        return f"Its size is {facts['term']:.4g}." if facts.get("term") else ""
     if "right_value" in facts:
         text = " ".join(
             f"For {name} it gives {facts['given_value'][name]}, and the right value is {right}."

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gradsleuth.diagnosis import trips, wording
+from gradsleuth.diagnosis import shortcuts, trips, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
@@ -41,6 +41,8 @@ def _dead(row: Row) -> list[tuple[Observation, list[str]]]:
         ):
             continue
         recent = steps[-max(thresholds.DEAD_STEPS, len(steps) // 4) :]
+        if len(recent) == len(steps) > 1 and all(_is_dead(g, s.target or 0.0) for s in steps[1:] for g in s.gradients):
+            recent = steps[1:]  # The first update may be what killed them all.
         names = [
             g.name
             for i, g in enumerate(last.gradients)
@@ -75,7 +77,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         if signal.evidence:
             sources = set(signal.evidence.sources)
             showing = [other for other, candidates in dead.items() if any(sources <= set(n) for _, n in candidates)]
-            yield _finding(subject, signal.evidence, seen, showing)
+            yield shortcuts.confirmed(_finding(subject, signal.evidence, seen, showing), subject, row, seen, _dead)
 
 
 def _finding(subject: Subject, evidence: Evidence, seen: Observation, showing: list[Row]) -> Diagnosed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Callable, Iterator
 
@@ -27,6 +28,7 @@ class _CustomBackward(Lasting):
 class BackwardPasses:
     def __init__(self, hooks: Hooks, recorder: Recorder, sites: Sites) -> None:
         self.in_graphs: dict[Any, tuple[list[Any], list[Any], int]] = {}  # By op: cotangents, results, start.
+        self.failure: tuple[Exception, Node] | None = None  # The last error, and the innermost op that it came from.
         self._hooks = hooks
         self._recorder = recorder
         self._thread = recorder.thread
@@ -43,6 +45,7 @@ class BackwardPasses:
         start = tick()
         with self._differentiating(self._recorder.stamps.get(event.forward)):
             yield
+        self._notice_failure(event, self._recorder.stamps.get(event.forward))
         if not event.error:
             self.in_graphs[event.forward] = (event.cotangents, _as_list(event.result), start)
 
@@ -57,11 +60,16 @@ class BackwardPasses:
         start = tick()
         with self._differentiating(node):
             yield
+            self._notice_failure(event, node)
             if node and not event.error and tf.executing_eagerly():
                 flat = _as_list(event.result)
                 if node.custom:
                     flat = [None] * len(node.outputs) + [_dense(result) for result in flat]
                 node.backward = Backward(self._kept(event.cotangents), self._kept(flat), start)
+
+    def _notice_failure(self, event: Lasting, node: Node | None) -> None:
+        if event.error and node and not (self.failure and self.failure[0] is event.error):
+            self.failure = event.error, node
 
     def _kept(self, gradients: list[Any]) -> list[Value | None]:
         parts = [getattr(gradient, "values", gradient) for gradient in gradients]
@@ -82,6 +90,10 @@ class BackwardPasses:
         site = self._sites.of_code(code) if code else None
         custom = Custom(tick(), site, getattr(event.function, "__name__", "custom_gradient"))
         custom.recomputes = "recompute_grad" in getattr(event.function, "__qualname__", "")
+        custom.parameters = _parameters(event.function, event.args)
+        built = self._thread.interpreted and self._thread.interpreted.custom
+        if built:
+            custom = dataclasses.replace(built, start=custom.start)
         self._thread.regions += (Region(custom, event.function, event.args, event.kwargs),)
         yield
         self._thread.regions = self._thread.regions[:-1]
@@ -111,6 +123,7 @@ class BackwardPasses:
             return during(running, lambda: backward(*running.cotangents))
 
         event.backward = region.custom.call_backward = recorded_backward
+        region.custom.plain_backward = backward
 
     def record_missing(self, step: Step) -> None:
         """A Jacobian runs its backward pass in a graph, so ask custom gradients again, eagerly."""
@@ -122,6 +135,16 @@ class BackwardPasses:
                         node.custom.call_backward(*[tf.ones_like(value.tensor) for value in node.outputs])
                 finally:
                     self._thread.forced = None
+
+
+def _parameters(function: Any, args: Any) -> list[str]:
+    code = getattr(function, "__code__", None)
+    names = code.co_varnames[int(hasattr(function, "__self__")) : code.co_argcount] if code else ()
+    return [
+        names[position] if position < len(names) else f"argument {position + 1}"
+        for position, argument in enumerate(args)
+        for _ in tf.nest.flatten(argument)
+    ]
 
 
 def _forward_caller(region: Region) -> Callable[[list[Any]], list[Any]]:

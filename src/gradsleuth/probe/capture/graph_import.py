@@ -18,7 +18,7 @@ from .recorder import Recorder
 from .request import Request
 
 
-def _graph_of(request: Request) -> Any:
+def graph_of(request: Request) -> Any:
     return next(target.graph for target in request.call.targets if not tensors.is_eager(target))
 
 
@@ -32,7 +32,10 @@ def tensors_behind(request: Request) -> list[Any]:
         if op not in found:
             found[op] = None
             pending += [tensor.op for tensor in op.inputs]
-    unsure = _on_a_branch(_graph_of(request))
+    # A loop reads a variable for itself, where no fetch reaches. Any read from outside serves.
+    handles = [op.outputs[0] for op in found if op.type == "VarHandleOp"]
+    found.update(dict.fromkeys(op for handle in handles for op in handle.consumers()[:8] if op.type == traits.READ))
+    unsure = _on_a_branch(graph_of(request))
     sure = [op for op in found if op not in unsure]
     return [tensor for op in sure for tensor in op.outputs if tensors.can_fetch(tensor) and _has_value(tensor)]
 
@@ -60,7 +63,7 @@ class GraphImport:
         self._backward = backward
         self._request = request
         self._fetched = dict(fetched)
-        self._graph = _graph_of(request)
+        self._graph = graph_of(request)
         self._values: dict[Any, Value] = {}
         self._nodes: dict[Any, Node] = {}
         self._by_stamp: dict[Node, Node] = {}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Iterator
@@ -18,11 +18,13 @@ from ..arrays import Array
 from ..compat import tensors
 from ..hooks.events import ListenerFailed, LossScaled
 from ..hooks.patching import Hooks
-from ..records import Ending, Gradient, LeftOut, Limits, Observation, digest_of
+from ..records import IN_ANOTHER_PROCESS, Gap, Gradient, LeftOut, Limits, Observation, Site, digest_of, summary_of
 from ..records.journal import Journal
+from .phases import Phases
 from .request import Request, Values
 
 _WORTH_A_THREAD = 2**22  # Elements. Hashing releases the GIL.
+_MOST_PHASES = 24  # Of one gradient call.
 
 
 @dataclass
@@ -41,14 +43,34 @@ class Observed:
     fetched: dict[Any, Array]  # By `tensors.key_of`.
 
 
+@dataclass
+class _Window:
+    """The steps of one gradient call in one thread. A later phase counts from 1 again."""
+
+    phase: int
+    first: int
+    ordinal: int = 1
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One execution of a gradient call that is to be observed."""
+
+    call: str
+    step: int
+    after_leaving: Site | None = None
+
+
 class Observer:
-    def __init__(self, hooks: Hooks, journal: Journal, limits: Limits) -> None:
+    def __init__(self, hooks: Hooks, journal: Journal, limits: Limits, phases: Phases) -> None:
         self.journal = journal
+        self.phases = phases
         self.count = 0
         self._hooks = hooks
         self._limits = limits
         self._loss_scaled = False
-        self._steps: Counter[tuple[str, str]] = Counter()
+        self._windows: dict[tuple[str, str], _Window] = {}
         self._stored: set[str] = set()
         self._bytes_left = limits.max_tensor_bytes
         self._lock = threading.RLock()
@@ -63,16 +85,42 @@ class Observer:
 
     @property
     def near_window(self) -> bool:
-        return max(self._steps.values(), default=0) + 2 >= self._limits.first_step
+        return max(
+            (window.steps for window in self._windows.values()), default=0
+        ) + 2 >= self._limits.first_step or any(window.ordinal > 1 for window in self._windows.values())
 
-    def next_step(self, request: Request) -> int | None:
-        """Count a step, and give its number if it is to be observed. Past the window, end the run."""
+    def next_step(self, request: Request) -> Turn | None:
+        """Count a step, and say which it is if it is to be observed."""
         with self._lock:
-            self._steps[request.key, _thread()] += 1
-            step = self._steps[request.key, _thread()]
-        if step >= self._limits.first_step + self._limits.max_steps:
-            self.journal.end(Ending("ok", stopped=True))
-        return step if step >= self._limits.first_step and self.journal.is_ours else None
+            window = self._window_of(request)
+            window.steps += 1
+            step = window.steps
+        if not self.journal.is_ours:
+            if step == 1:
+                self.journal.add(Gap(IN_ANOTHER_PROCESS, request.site))
+            return None
+        self.phases.gradient_taken()
+        if step >= window.first + self._limits.max_steps:
+            self.phases.past_the_window(on_main_thread=not _thread())
+        elif step >= window.first:
+            phase = f"#{window.ordinal}" if window.ordinal > 1 else ""
+            return Turn(request.key + phase + _thread(), step, self.phases.first_left)
+        return None
+
+    def _window_of(self, request: Request) -> _Window:
+        phases, key = self.phases, (request.key, f"{_thread()}{os.getpid()}")
+        window = self._windows.setdefault(key, _Window(phases.number, self._limits.first_step))
+        used_up = window.steps + 1 >= window.first + self._limits.max_steps
+        if window.phase != phases.number and window.steps >= window.first and not _thread():
+            if window.ordinal == _MOST_PHASES and used_up:
+                reason = (
+                    f"this gradient call serves more than {_MOST_PHASES} loops, and the later ones were not observed"
+                )
+                self.journal.add(Gap(reason, request.site))
+            elif window.ordinal < _MOST_PHASES and (phases.in_a_loop or used_up):
+                window = self._windows[key] = _Window(phases.number, 1, window.ordinal + 1)
+        window.phase = phases.number
+        return window
 
     @contextlib.contextmanager
     def guarded(self, request: Request) -> Iterator[None]:
@@ -95,10 +143,21 @@ class Observer:
             self.journal.add(observation)
             self._hooks.publish(Observed(request, observation, Values([], [], []), {}))
 
+    def raised(self, request: Request, error: Exception) -> None:
+        turn = self.next_step(request)
+        if turn:
+            sources = zip(request.names, request.call.sources)
+            gradients = [Gradient(name, _static_shape(source), _dtype(source), "") for name, source in sources]
+            seen = Observation(turn.call, turn.step, request.site, request.call.api, request.executed, gradients)
+            seen.digest, seen.built_only = digest_of(type(error).__name__), True
+            seen.error, seen.after_leaving = summary_of(error), turn.after_leaving
+            self.journal.add(seen)
+            self._hooks.publish(Observed(request, seen, Values([], [], []), {}))
+
     def record(
         self,
         request: Request,
-        step: int,
+        turn: Turn,
         values: Values,
         device: str,
         fetched: dict[Any, Array] | None = None,
@@ -112,8 +171,8 @@ class Observer:
             float(np.sum(np.abs(arrays.computable(t)), dtype=np.float64)) for t in values.targets if t is not None
         ]
         observation = Observation(
-            request.key + _thread(),
-            step,
+            turn.call,
+            turn.step,
             request.site,
             request.call.api,
             request.executed,
@@ -126,6 +185,7 @@ class Observer:
             loss_scaled=self._loss_scaled,
             staged_seconds=staged_seconds,
             sampled=any(gradient.size > limit for gradient in present),
+            after_leaving=turn.after_leaving,
         )
         with self._lock:
             self._store(observation.digest, [arrays.sample(gradient, limit) for gradient in present])

@@ -12,7 +12,16 @@ import tensorflow as tf
 from .. import arrays, traits
 from ..compat import op_calls, tensors
 from ..hooks import ops
-from ..hooks.events import CompiledCall, FunctionCall, GradientCall, GraphOpMade, OpRan, TensorMade, ValueLeft
+from ..hooks.events import (
+    CompiledCall,
+    FunctionCall,
+    GradientCall,
+    GraphOpMade,
+    OpInterpreted,
+    OpRan,
+    TensorMade,
+    ValueLeft,
+)
 from ..hooks.patching import Hooks
 from ..records import Site
 from ..step.model import Custom, Escape, Node, Tape, Value, tick
@@ -53,6 +62,7 @@ class _Thread(threading.local):
     in_compiled_call = False
     differentiating: Tape | None = None
     forced: Tape | None = None
+    interpreted: Node | None = None  # The stamp of the graph op that is being run eagerly.
 
 
 class Recorder:
@@ -83,6 +93,7 @@ class Recorder:
         hooks.around(GradientCall, self._gradient_call)
         hooks.around(CompiledCall, self._compiled_call)
         hooks.around(FunctionCall, self._in_function)
+        hooks.around(OpInterpreted, self._interpreted)
         ops.install(hooks, self.active, with_history=self._explain)
 
     def active(self) -> bool:
@@ -96,7 +107,8 @@ class Recorder:
     def _site(self) -> Site | None:
         """TensorFlow's own backward code stands for the forward line."""
         forward = self.thread.forward
-        return forward.site if forward and not forward.custom else self._here()
+        stamp = forward if forward and not forward.custom else self.thread.interpreted
+        return stamp.site if stamp else self._here()
 
     # Values
 
@@ -226,6 +238,12 @@ class Recorder:
         op = event.op
         seeds = {n: op.get_attr(n) for n in ("seed", "seed2") if op.type in traits.DRAWS and n in op.node_def.attr}
         self.stamps[op] = self._node(op.type, seeds)
+
+    def _interpreted(self, event: OpInterpreted) -> Iterator[None]:
+        outer = self.thread.interpreted
+        self.thread.interpreted = self.stamps.get(event.op, outer)
+        yield
+        self.thread.interpreted = outer
 
     def _in_function(self, _: FunctionCall) -> Iterator[None]:
         self.thread.functions += 1

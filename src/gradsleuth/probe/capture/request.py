@@ -30,6 +30,7 @@ class Request:
     tape: Tape | None
     executed: str
     time: int
+    failed_op: Any = None  # The op of its backward pass at which a graph failed.
 
 
 @dataclass

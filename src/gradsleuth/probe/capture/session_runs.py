@@ -14,8 +14,8 @@ from ..arrays import Array
 from ..compat import graphs, tensors
 from ..hooks.events import SessionRun
 from ..hooks.patching import Hooks
-from ..records import Gap
-from .observer import Observer
+from ..records import Gap, key_of
+from .observer import Observer, Turn
 from .request import Fetches, Request
 from .resets import ResetWatcher
 
@@ -48,11 +48,14 @@ class SessionGradients:
         self._confirm_placement = confirm_placement
         self._requests: list[Request] = []
         self._plans: dict[Any, _Plan] = {}
+        self._ran: set[str] = set()
+        observer.phases.has_unrun_graph = lambda: any(request.key not in self._ran for request in self._requests)
         hooks.around(SessionRun, self._run)
 
     def register(self, request: Request) -> None:
         self._observer.built(request)
         self._requests.append(request)
+        self._observer.phases.has_sessions = True
         if tensors.current_graph().building_function:
             self._observer.journal.add(Gap(_UNFETCHABLE, request.site))
 
@@ -67,6 +70,7 @@ class SessionGradients:
             self._plans[key] = self._plan(elements, {tensor.name for tensor in fed})
         plan = self._plans[key]
         self._resets.running(event.graph, key, plan.ops, bool(plan.wanted))
+        self._ran.update(key_of(wanted.request.key) for wanted in plan.wanted)
         steps = [self._observer.next_step(wanted.request) for wanted in plan.wanted]
         if not any(steps):
             return
@@ -85,7 +89,7 @@ class SessionGradients:
                 with self._observer.guarded(wanted.request):
                     self._record(wanted, step, fetched, graphs.device_of_gradient_ops(event.partitions or []))
 
-    def _record(self, wanted: _Wanted, step: int, fetched: dict[Any, Array], device: str) -> None:
+    def _record(self, wanted: _Wanted, step: Turn, fetched: dict[Any, Array], device: str) -> None:
         values = wanted.fetches.rebuild([fetched[tensors.key_of(tensor)] for tensor in wanted.fetches.tensors])
         self._observer.record(wanted.request, step, values, device, fetched)
 

@@ -86,6 +86,16 @@ class Sites:
             if site:
                 yield frame, site
 
+    def running_lines(self, frame: FrameType | None = None) -> Iterator[tuple[str, int]]:
+        """The user's lines on a stack, each with the path that Python knows its file by."""
+        frame = frame or sys._getframe()
+        while frame:
+            if self._kind(frame) in (_USER, _CONVERTED):
+                filename, line = self._origin(frame, frame.f_lineno)
+                if self.is_users(filename):
+                    yield filename, line
+            frame = frame.f_back
+
     def callers(self) -> Iterator[Caller]:
         return (Caller(frame.f_code, site) for frame, site in self.user_frames())
 
@@ -115,12 +125,16 @@ class Sites:
             self._kinds[code] = kind
         return self._kinds[code]
 
-    def _site(self, frame: FrameType, line: int) -> Site | None:
+    def _origin(self, frame: FrameType, line: int) -> tuple[str, int]:
         filename = frame.f_code.co_filename
         if self._kinds[frame.f_code] == _CONVERTED:
             if not self._source_maps.get(filename):
                 self._source_maps[filename] = autograph.source_map(frame)
-            filename, line = self._source_maps[filename].get(line, ("", 0))
+            return self._source_maps[filename].get(line, ("", 0))
+        return filename, line
+
+    def _site(self, frame: FrameType, line: int) -> Site | None:
+        filename, line = self._origin(frame, line)
         file = self.user_file(filename)
         return Site(file, line) if file else None
 

@@ -36,7 +36,12 @@ class Stager:
         self._lock = threading.Lock()
 
     def span(self, request: Request) -> Span | None:
-        """What to stage. None if it crosses the script's own functions, which have run in this mode already."""
+        """What to stage. None if it crosses the script's own functions, which have run in this mode already.
+
+        Forward mode is not staged either, and such a run is then skipped.
+        """
+        if request.call.api == "jvp":
+            return None
         span = span_of(self._steps.of_eager_call(request))
         if not span.step.gradients:
             return None if request.tape and request.tape.compiled_calls else span

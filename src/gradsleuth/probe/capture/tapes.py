@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..compat import tensors
-from ..hooks.events import TapeClosed, TapeOpened, TapeWatched
+from ..hooks.events import TapeClosed, TapeOpened, TapeReset, TapeWatched
 from ..hooks.patching import Hooks
 from ..step.model import Tape, tick
 from .sites import Sites
@@ -31,6 +31,7 @@ class Tapes:
         self._known: weakref.WeakKeyDictionary[Any, Tape] = weakref.WeakKeyDictionary()
         hooks.listen(TapeOpened, self._opened)
         hooks.listen(TapeClosed, self._closed)
+        hooks.listen(TapeReset, self._reset)
         hooks.listen(TapeWatched, self._watched)
 
     @property
@@ -48,6 +49,16 @@ class Tapes:
 
     def _closed(self, event: TapeClosed) -> None:
         self._open.tapes = tuple(tape for tape in self._open.tapes if tape is not self.of(event.tape))
+
+    def _reset(self, event: TapeReset) -> None:
+        """From here on it is another tape."""
+        old = self.of(event.tape)
+        if old:
+            new = Tape(old.opener, old.watches_variables, tick(), reset_at=self._sites.innermost(), before_reset=old)
+            self._known[event.tape] = new
+            self._open.tapes = tuple(new if tape is old else tape for tape in self._open.tapes)
+            weakref.finalize(event.tape, self._hooks.publish, TapeFreed(new))
+            self._hooks.publish(TapeFreed(old))
 
     def _watched(self, event: TapeWatched) -> None:
         tape = self.of(event.tape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..compat import tensors
+from ..compat import graphs, op_calls, tensors
 from ..hooks import functions, gradient_calls, keras_hooks, sessions
 from ..hooks.events import GradientCall
 from ..hooks.patching import Hooks
@@ -12,7 +12,9 @@ from ..records import Ending, Limits, summary_of_devices
 from ..records.journal import Journal
 from .backward import BackwardPasses
 from .compiled import CompiledGradients
+from .graph_failures import GraphFailures
 from .observer import Observer
+from .phases import Phases
 from .recorder import Recorder, Tracing
 from .request import Request, Requests, fetches_of
 from .resets import ResetWatcher
@@ -25,10 +27,11 @@ from .tapes import Tapes
 
 def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: str, on_gpu: bool) -> None:
     """Observe the gradients in this mode, and no more."""
-    tapes, observer, stager = Tapes(hooks, sites), Observer(hooks, journal, limits), None
+    tapes, stager = Tapes(hooks, sites), None
+    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
     if mode in ("graph", "xla", "session"):
         recorder = Recorder(hooks, sites, tapes, None, lambda: observer.near_window)
-        stager = Stager(mode, Steps(recorder, BackwardPasses(hooks, recorder, sites)))
+        stager = Stager(mode, Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)))
     _Router(hooks, sites, tapes, observer, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
     if mode in ("eager", "session"):
         functions.run_functions_eagerly(hooks)
@@ -43,14 +46,16 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: s
 def trace(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, tracing: Tracing, compiled: bool) -> Steps:
     """Observe the gradients, and keep the ops behind them."""
     sites.follow_layers(hooks)
-    tapes, observer = Tapes(hooks, sites), Observer(hooks, journal, limits)
+    tapes = Tapes(hooks, sites)
+    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
     recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
     _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
     if compiled:
         _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
     else:
         functions.run_functions_eagerly(hooks)
-    return Steps(recorder, BackwardPasses(hooks, recorder, sites))
+        functions.interpret_concrete_functions(hooks, lambda: bool(tapes.recording))
+    return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites))
 
 
 def _force_jit(hooks: Hooks, sites: Sites, xla: bool) -> None:
@@ -75,6 +80,7 @@ class _Router:
         self._requests = Requests(sites, tapes)
         self._compiled = CompiledGradients(hooks, observer, tapes, on_gpu)
         self._sessions = SessionGradients(hooks, observer, ResetWatcher(observer, sites), on_gpu)
+        self._failures = GraphFailures(hooks, observer)
         hooks.around(GradientCall, self._route)
         gradient_calls.install(hooks)
         functions.install(hooks)
@@ -82,14 +88,19 @@ class _Router:
         keras_hooks.publish_loss_scaling(hooks)
 
     def _route(self, call: GradientCall) -> Iterator[None]:
+        ops_before = graphs.count_ops()
         yield
-        if isinstance(call.error, LookupError):  # An op without a registered gradient raises where others give None.
+        if call.error:
             call.gradients = [None] * len(call.sources)
-        elif call.error:
-            return
         with tensors.our_work():
+            if call.error and not all(hasattr(source, "dtype") for source in call.sources):
+                return  # It was refused before any backward pass began.
             request = self._requests.describe(call)
-            if request.executed == "eager":
+            self._observer.phases.gradient_taken()
+            self._failures.register(request, ops_before)
+            if call.error and not op_calls.lacks_a_gradient(call.error):  # That is a None, by other means.
+                self._observer.raised(request, call.error)
+            elif request.executed == "eager":
                 self._eager(request)
             elif request.executed != "session":
                 self._compiled.capture(request)

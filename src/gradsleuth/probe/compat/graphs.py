@@ -81,6 +81,15 @@ def device_of_gradient_ops(partitions: list[Any]) -> str:
     return summary_of_devices(kinds)
 
 
+def count_ops() -> int:
+    """How many ops have been added to the graph that is being built."""
+    return 0 if tf.executing_eagerly() else int(tensors.current_graph().version)
+
+
+def ops_between(graph: Any, start: int, end: int) -> list[Any]:
+    return [op for op in graph.get_operations() if start < op._id <= end]
+
+
 def graph_elements(graph: Any, structure: Any) -> list[Any]:
     """The tensors and ops that a structure of fetches or feed keys stands for."""
     elements = []

@@ -81,6 +81,11 @@ def has_gradient(op: str) -> bool:
         return False
 
 
+def lacks_a_gradient(error: Exception) -> bool:
+    """TensorFlow's own complaint, as opposed to a `KeyError` or `IndexError` in a gradient function."""
+    return type(error) is LookupError
+
+
 def attrs_of(operation: Any) -> dict[str, Any]:
     return {name: operation.get_attr(name) for name in operation.node_def.attr if name != "value" and name[0] != "_"}
 

@@ -110,6 +110,11 @@ def _how_it_cuts(step: Step, source: Source, node: Node, fed: list[int]) -> Evid
         return _found("assignment", detail, node.site, node.op)
     if node.op in traits.COPIES and node.inputs[0] is source.value and source.is_variable and step.tape is None:
         return None
+    if step.tape and step.tape.before_reset in node.tapes:
+        detail = "This drops all that the tape has recorded, and the only path from the source was among it."
+        cut = _found("tape_reset", detail, step.tape.reset_at)
+        cut.related = [node.site] if node.site else []
+        return cut
     if not step.recorded(node):
         when = (
             "before the tape opened"
@@ -169,6 +174,10 @@ def _is_watched(step: Step, source: Source) -> bool:
 
 def _unwatched(step: Step, source: Source) -> Evidence:
     tape_site = step.tape.site if step.tape else step.site
+    if step.tape and step.tape.before_reset and source.value.key in step.tape.before_reset.watched:
+        return _found(
+            "tape_reset", "This makes the tape forget the source, which is not watched again.", step.tape.reset_at
+        )
     if source.is_variable:
         if source.trainable:
             return _found(

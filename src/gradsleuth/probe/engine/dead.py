@@ -131,6 +131,7 @@ def explain(replay: Replay, names: list[str], random: np.random.RandomState) -> 
     blocked = [source for source in analysis.dead if analysis.effect(scrambled, source) <= thresholds.DEAD]
     found = _blocked(analysis, blocked) if blocked else None
     named = blocked if found else analysis.dead
+    found = _normalised_away(analysis) or found or _piecewise_linear(analysis)
     found = found or _cancelled(analysis, blocked) or (None if blocked else _underflowed(analysis))
     if found is None:
         return None
@@ -139,6 +140,8 @@ def explain(replay: Replay, names: list[str], random: np.random.RandomState) -> 
     evidence.sources = [source.name for source in named]
     evidence.path = model.around(node, replay.span.nodes)
     evidence.facts = {"target": analysis.level}
+    # A curvature of zero may be just what was to be measured. Under another tape, it was to be learned from.
+    evidence.deliberate = cause == "piecewise_linear" and not any(value.tapes for value in analysis.step.gradients)
     return evidence
 
 
@@ -190,6 +193,46 @@ def _blocked(analysis: _Analysis, sources: list[Source]) -> tuple[str, Node, str
     return _vanished(analysis, sources)
 
 
+def _normalised_away(analysis: _Analysis) -> tuple[str, Node, str] | None:
+    """A mean over one entry is that entry, so subtracting it leaves nothing."""
+    nodes, reached = analysis.replay.span.nodes, analysis.downstream(analysis.dead)
+    for node in nodes:
+        if node.op != "Mean" or node.inputs[0] not in reached or node.forward or not node.inputs[0].shape:
+            continue
+        given, mean, axes = node.inputs[0], node.outputs[0], np.ravel(node.inputs[1].array())
+        centres = any(
+            part.op in traits.COMPARES
+            and given in part.inputs
+            and node in model.ancestors(part.inputs, since=node.time)
+            for part in model.ancestors(analysis.step.targets, since=node.time)
+        )
+        if centres and axes.size and np.prod(given.shape or ()) == np.prod(mean.shape or ()):
+            behind = {value for part in model.ancestors([given]) for value in part.outputs} | {given}
+            owners = {source for value, source in analysis.replay.span.entries.items() if value in behind}
+            if owners.intersection(analysis.dead):
+                analysis.dead[:] = [source for source in analysis.dead if source in owners]
+                which = ", ".join(str(axis) for axis in axes)
+                detail = (
+                    f"This normalises over axis {which} of shape {model.shape_text(given.shape or ())}, "
+                    "which has size 1. One entry minus its own mean is always zero."
+                )
+                return "axis_of_one", node, detail
+    return None
+
+
+def _piecewise_linear(analysis: _Analysis) -> tuple[str, Node, str] | None:
+    """A higher derivative that is zero everywhere, because all that bends the function is a ramp."""
+    nodes = analysis.replay.span.nodes
+    ramps = [node.origin for node in nodes if node.forward and node.origin.op in traits.KINKED]
+    if not ramps or not analysis.all_dead:
+        return None
+    elsewhere = analysis.replay.gradients(analysis.replay.backward(analysis.upstreams, env=analysis.moved(0.5)))
+    if any(np.any(gradient) for gradients in (analysis.gradients, elsewhere) for gradient in gradients.values()):
+        return None
+    ramp = min(ramps, key=lambda node: node.time)
+    return "piecewise_linear", ramp, f"{ramp.op} is piecewise linear, so this higher derivative is zero everywhere."
+
+
 def _vanished(analysis: _Analysis, sources: list[Source]) -> tuple[str, Node, str] | None:
     reached = analysis.downstream(sources)
     passed = {
@@ -223,11 +266,24 @@ def _cancelled(analysis: _Analysis, blocked: list[Source]) -> tuple[str, Node, s
         if not always:
             return None
     blamed = _where_it_cancels(analysis, analysis.downstream(always))
+    if blamed.op in traits.OFFSETS and any(_is_noise(value, analysis) for value in blamed.inputs):
+        detail = (
+            "This sample still moves with the mean that it was drawn around. "
+            "So the mean cancels out of the sample's own log-probability."
+        )
+        return "undetached_sample", blamed, detail
     return (
         "constant",
         blamed,
         f"From this {blamed.op} on, the target is the same whatever the source is: the terms cancel exactly.",
     )
+
+
+def _is_noise(value: Value, analysis: _Analysis) -> bool:
+    """A random draw, scaled. One that went through a layer is data."""
+    behind = model.ancestors([value], since=analysis.step.since)
+    draws = [node for node in behind if node.op in traits.DRAWS]
+    return bool(draws) and not any(node.op in traits.MIXES and node.time > draws[-1].time for node in behind)
 
 
 def _is_weight_matrix(analysis: _Analysis, source: Source) -> bool:

@@ -14,13 +14,17 @@ import numpy as np
 from .. import arrays, thresholds, traits
 from ..arrays import Array
 from ..compat.tensors import to_numpy
-from ..records.evidence import Detour, Heading
+from ..records import Site
+from ..records.evidence import TERM, Detour, EarlyDetour, Evidence, Heading, Link, Trip
 from ..step import model
-from ..step.model import Value
+from ..step.model import Escape, Value
 from ..step.span import Span, span_of
+from . import lost_terms
 from .oracle import Oracle, listed
 from .replay import Direction, Replay, inner
+from .roles import Roles
 
+_EARLY_ESCAPES = 200  # The last ones before the tape. Those of earlier steps are of other weights.
 _LISTED_ENTRIES = 4  # Each costs two runs of the script.
 
 
@@ -73,25 +77,57 @@ def suspect(oracle: Oracle) -> Detour | None:
         )
 
     entries = _entry_by_entry(oracle)
+    # The script computes in its own precision, where only a move of each source by its full size shows.
+    full = {s: along / oracle.shrunk.get(s, 1.0) for s, along in oracle.direction.items()}
+    scale = sum(arrays.norm(np.asarray(inner(oracle.gradients[s], along))) ** 2 for s, along in full.items()) ** 0.5
+    judge = Roles(span)
     in_float64 = all(escape.value.dtype.real_dtype.size == 8 for escape in inside)
     return Detour(
         [escape.number for escape in inside],
         [escape.site and dataclasses.replace(escape.site, layer=None) for escape in inside],
-        [heading(direction) for direction in entries or [oracle.direction]],
+        [heading(direction) for direction in entries or [full]],
         thresholds.FLOAT64_NUDGE if in_float64 else thresholds.NUDGE,
-        oracle.scale,
+        scale,
         arrays.encode([to_numpy(value.tensor) for value in constants]),
         arrays.encode([to_numpy(cotangents[v]) if v in cotangents else np.zeros(v.shape or ()) for v in constants]),
+        [judge.of(value, [e.value for e in inside if e.time < value.time]) for value in constants],
         [source.name for source in side.sources],
         {source.name: listed(gradient) for source, gradient in oracle.gradients.items()} if entries else None,
     )
+
+
+def suspect_before_the_tape(span: Span) -> EarlyDetour | None:
+    """What left before the tape may well be a target. So this looks only for terms that are added."""
+    step = span.step
+    earlier = [e for e in step.escapes[-_EARLY_ESCAPES:] if e.time < step.since and e.value.is_float]
+    dependent = lost_terms.dependents(span, [escape.value for escape in earlier])
+    earlier = [escape for escape in earlier if escape.value in dependent]
+    constants = returning(span, earlier[0].time) if earlier else []
+    judge = Roles(span)
+    roles = [judge.of(value, []) for value in constants]
+    if not any(role == TERM and np.any(value.array()) for role, value in zip(roles, constants)):
+        return None
+    by_line: dict[Site | None, list[Escape]] = {}
+    for escape in reversed(earlier):
+        by_line.setdefault(escape.site and dataclasses.replace(escape.site, layer=None), []).append(escape)
+    detail = (
+        "A value that depends on the source leaves TensorFlow here, and comes back as a term of the target. "
+        "That term adds nothing to the gradient."
+    )
+    trips = []
+    for site, group in by_line.items():
+        names = list(dict.fromkeys(dependent[escape.value].name for escape in group))
+        evidence = Evidence("wrong_gradient", "lost_term", detail, step.id, site=site, sources=names)
+        evidence.facts, evidence.path = {"blame": "script"}, [Link("to NumPy", site, blamed=True)]
+        trips.append(Trip(evidence, [escape.number for escape in group]))
+    return EarlyDetour(trips, earlier[0].number, arrays.encode([value.array() for value in constants]), roles)
 
 
 def _entry_by_entry(oracle: Oracle) -> list[Direction]:
     """A direction for each entry of the sources, if there are few enough to give the whole gradient."""
     values = oracle.replay.source_values()
     many = sum(value.size for value in values.values()) > _LISTED_ENTRIES
-    if many or "jacobian" in oracle.span.step.api or any(map(np.iscomplexobj, values.values())):
+    if many or not oracle.span.step.is_plain or any(map(np.iscomplexobj, values.values())):
         return []
     return [
         {source: np.eye(value.size)[i].reshape(value.shape) * (abs(value.reshape(-1)[i]) or 0.1)}

@@ -193,6 +193,9 @@ def _evidence(oracle: Oracle, culprit: Suspect, singular: bool, smooth: bool) ->
         written = [part.site for part in steps if part.site and users and part.site != node.site]
         related = [place for place in dict.fromkeys([node.custom.defined_at, node.site, *written]) if place]
         site = written[-1] if written else node.custom.defined_at or node.site
+    elif node.op in traits.RUN_NUMPY:
+        cause, blame, op = "numpy", "script", node.op
+        detail = "tf.numpy_function runs NumPy code, which has no gradient. Its share of the gradient is lost."
     elif _has_improper_labels(node):
         cause, blame, op = "improper_labels", "script", node.op
         detail = f"{op} requires labels that sum to 1 in each row, and its gradient is wrong for others."

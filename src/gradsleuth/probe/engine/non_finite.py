@@ -117,7 +117,15 @@ def _from_op(value: Value, wanted: Array | None, step: Step) -> Evidence:
     else:
         detail = f"{made}."
     masked = node.forward is not None and not any(target.bad for target in step.targets)
-    if masked and _unselected(origin, step):
+    if node.op in traits.NEED_DEFINITE_INPUT and node.inputs[0].tensor is not None:
+        matrices = np.asarray(arrays.computable(node.inputs[0].array()), np.complex128)
+        eigenvalues = np.linalg.eigvalsh(matrices)
+        detail = (
+            f"{node.op} gives NaN, because its matrix is not positive definite in {value.dtype.name}: "
+            f"the eigenvalues range from {eigenvalues.min():.3g} to {eigenvalues.max():.3g}."
+        )
+        cause = "not_positive_definite"
+    elif masked and _unselected(origin, step):
         detail += " tf.where hides that entry from the value, but its gradient is 0 times Inf."
         cause = "masked_branch"
     else:

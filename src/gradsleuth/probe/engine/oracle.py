@@ -56,12 +56,17 @@ class Oracle:
         """Pick a new direction."""
         self.direction = random_direction(self.replay, random)
         self.slope = Slope(0.0, 0.0, 0.0)
-        self.autodiff = squares = 0.0
+        slopes, shares = {}, {}
         for source, along in self.direction.items():
             terms = inner(self.gradients[source], along)
-            self.autodiff += float(terms.sum())
-            squares += arrays.norm(np.asarray(terms)) ** 2
-        self.scale = squares**0.5
+            slopes[source], shares[source] = float(terms.sum()), arrays.norm(np.asarray(terms))
+        # Each source gets an equal share of the slope, or a large kernel would drown a wrong bias.
+        share = max(min(filter(None, shares.values()), default=0.0), thresholds.SMALLEST_SHARE * self.level)
+        self.shrunk = {s: 2.0 ** np.floor(np.log2(share / own)) for s, own in shares.items() if share < own < np.inf}
+        for source, factor in self.shrunk.items():  # By powers of two, which float32 does not round.
+            self.direction[source] = np.asarray(self.direction[source] * float(factor))
+        self.autodiff = float(sum(slope * self.shrunk.get(source, 1.0) for source, slope in slopes.items()))
+        self.scale = float(sum((own * self.shrunk.get(source, 1.0)) ** 2 for source, own in shares.items()) ** 0.5)
 
     @property
     def tolerance(self) -> float:
@@ -110,7 +115,7 @@ class Oracle:
 
     def right_value(self) -> dict[str, Any] | None:
         """The whole gradient by differences, where it is small enough to read and quick to get."""
-        if "jacobian" in self.span.step.api or sum(g.size for g in self.gradients.values()) > _LISTED_ENTRIES:
+        if not self.span.step.is_plain or sum(g.size for g in self.gradients.values()) > _LISTED_ENTRIES:
             return None
         deadline, found = time.monotonic() + 10, {}
         values = self.replay.source_values()
@@ -138,7 +143,7 @@ def _restarted_at_surrogates(span: Span) -> Span:
 def precision(span: Span, gradients: dict[Source, Array]) -> float | None:
     """How far the script's own gradient is from the float64 one."""
     wide = {source: gradient for source, gradient in gradients.items() if source.gradient}
-    if "jacobian" in span.step.api or any(np.shape(s.observed) != gradient.shape for s, gradient in wide.items()):
+    if not span.step.is_plain or any(np.shape(s.observed) != gradient.shape for s, gradient in wide.items()):
         return None
     return distance({source: source.observed for source in wide}, wide)
 

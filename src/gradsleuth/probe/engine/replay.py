@@ -235,7 +235,7 @@ class Replay:
         upstreams = []
         for target, upstream in zip(step.targets, step.upstreams):
             like = self.known(target)
-            if "jacobian" in step.api:
+            if not step.is_plain:
                 upstreams.append(tf.cast(random.standard_normal(tuple(like.shape)), like.dtype))
             else:
                 upstreams.append(

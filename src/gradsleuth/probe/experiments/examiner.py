@@ -13,9 +13,10 @@ from ..capture.recorder import Escaped
 from ..capture.sites import Sites
 from ..compat import tensors
 from ..engine import detours
+from ..engine.selection import Selection
 from ..hooks.patching import Hooks
 from ..records import Ending, Limits, key_of, own_failure
-from ..records.experiments import Examine, Examined, Failed, FindCuts, Nudge
+from ..records.experiments import Examine, Examined, Failed, FindCuts, FindFailure, Nudge
 from ..records.journal import Journal
 from ..step.span import Unreplayable
 from .searches import Scene, carry_out, tracing_for
@@ -25,10 +26,12 @@ class Examiner:
     def __init__(self, hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, examine: Examine) -> None:
         self._journal = journal
         self._search = examine.search
+        self._names = examine.names
         self._waiting = set(examine.at)
         self._calls = {key_of(identity) for identity in examine.at}
-        self._needs_values = not isinstance(examine.search, FindCuts)
+        self._needs_values = not isinstance(examine.search, (FindCuts, FindFailure))
         self._random = np.random.RandomState(0)
+        self._selection = Selection()
         tracing = tracing_for(examine.search)
         self._steps = watch.trace(hooks, journal, sites, limits, tracing, examine.compiled)
         self._draws = draws.follow(hooks, sites) if tracing.digests else []
@@ -45,11 +48,17 @@ class Examiner:
         at = event.observation.id
         if at not in self._waiting or (event.observation.built_only and self._needs_values):
             return
+        if isinstance(self._search, FindFailure) and not event.observation.error:
+            return
         self._waiting.remove(at)
         try:
             function_draws = sorted(self._steps.recorder.function_draws)
+            names = self._names.get(event.observation.call, ())
+            if len(names) == len(event.request.names):
+                event.request.names = list(names)
             step = self._steps.of(event)
             scene = Scene(step, event.observation, event.values.targets, self._draws, function_draws, self._random)
+            scene.selection, scene.unroll = self._selection, lambda: self._steps.unrolled(event)
             tensors.on_own_thread(lambda: self._examine(scene))
         except Unreplayable as error:
             self._journal.add(Examined(at, Failed(str(error))))

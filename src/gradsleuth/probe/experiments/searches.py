@@ -7,21 +7,36 @@ shrunk survives an op that crashes on small inputs.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import Any, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Callable, Iterator
 
 import numpy as np
 
 from .. import arrays
 from ..capture.recorder import Tracing
-from ..engine import census, cuts, dead, detours, export, modes, non_finite, oracle, races, reproducer, value_check
+from ..engine import (
+    census,
+    cuts,
+    dead,
+    detours,
+    export,
+    failures,
+    modes,
+    non_finite,
+    oracle,
+    races,
+    reproducer,
+    value_check,
+)
 from ..engine.replay import Replay
+from ..engine.selection import Selection
 from ..records import Observation, Record, digest_of
-from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, Trace
+from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, Trace, ValueCheck
 from ..records.experiments import (
     Export,
     FindCuts,
     FindDeadSignal,
+    FindFailure,
     FindNonFinite,
     FindRewrite,
     Inspect,
@@ -32,7 +47,7 @@ from ..records.experiments import (
     Search,
 )
 from ..step.model import Source, Step
-from ..step.span import span_of
+from ..step.span import Span, span_of
 
 
 @dataclass
@@ -45,6 +60,14 @@ class Scene:
     draws: list[Draw]
     function_draws: list[str]
     random: np.random.RandomState
+    selection: Selection = field(default_factory=Selection)
+    unroll: Callable[[], Step | None] = field(default=lambda: None)
+
+    def open_span(self) -> Span:
+        """With the graph's loops, conds and calls spelled out, where that can be done."""
+        span = span_of(self.step)
+        unrolled = self.unroll() if span.hides_ops else None
+        return span_of(unrolled) if unrolled else span
 
     @property
     def target(self) -> Target:
@@ -75,6 +98,8 @@ def _cuts(search: FindCuts, scene: Scene) -> Iterator[Record]:
 @carry_out.register(FindNonFinite)
 def _non_finite(search: FindNonFinite, scene: Scene) -> Iterator[Record]:
     found = non_finite.explain(scene.step)
+    if found and found[0].cause == "unknown":
+        found = non_finite.explain(scene.open_span().step) or found
     if found:
         evidence, node = found
         yield Found([evidence])
@@ -96,15 +121,30 @@ def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
     filled = [
         s for s in scene.step.sources if scene.step.fills_zeros and s.name in search.sources and s not in span.sources
     ]
-    yield DeadSignal(dead.explain(Replay(span), search.sources, scene.random), scene.cuts_of(filled))
+    yield DeadSignal(dead.explain(Replay(scene.open_span()), search.sources, scene.random), scene.cuts_of(filled))
 
 
 @carry_out.register(Inspect)
 def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     span = span_of(scene.step)
-    ops, broadcasts = census.used_ops(scene.step, scene.random), census.broadcasts(span)
-    for result in value_check.check(span, scene.random):
-        yield Inspection(result, ops, broadcasts)
+    seen = scene.observation
+    if span.hides_ops and not (
+        seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
+    ):
+        yield Inspection(ValueCheck("skipped"), [], [], principal=False)
+        return
+    span = scene.open_span()
+    principal = scene.selection.takes_a_new_path(seen.call, span) or seen.id in search.ends
+    ops, broadcasts = (census.used_ops(scene.step, scene.random), census.broadcasts(span)) if principal else ([], [])
+    whole = principal or scene.selection.can_afford(seen.call, seen.step, search.steps)
+    for result in value_check.check(span, scene.random, whole, with_constants=principal):
+        yield Inspection(result, ops, broadcasts, principal)
+
+
+@carry_out.register(FindFailure)
+def _failure(search: FindFailure, scene: Scene) -> Iterator[Record]:
+    evidence = failures.explain(scene.step)
+    yield Found([evidence] if evidence else [])
 
 
 @carry_out.register(MeasureNoise)

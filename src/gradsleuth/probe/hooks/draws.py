@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import random
 import threading
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from ..compat import tensors
 from .events import NumberDrawn
@@ -35,9 +36,19 @@ def install(hooks: Hooks) -> None:
             if callable(function) and not isinstance(function, type) and name not in _NOT_DRAWS:
                 hooks.wrap(module, name)(functools.partial(drawing, generator, name == "seed"))
 
+    def seeded(seed: Any) -> None:
+        if isinstance(seed, numbers.Number) and not tensors.is_our_work():
+            hooks.publish(NumberDrawn("this NumPy generator", seed, sets_seed=True))
+
     def follow_numpy(module: ModuleType) -> None:
         follow(module, "NumPy's global generator")
-        hooks.replace(module, "RandomState", _without_unused_entropy(module.RandomState, seeding))
+        hooks.replace(module, "RandomState", _without_unused_entropy(module.RandomState, seeding, seeded))
+
+        @hooks.wrap(module, "default_rng", required=False)
+        def _(original: Wrapper, seed: Any = None) -> Any:
+            seeded(seed)
+            return original(seed)
+
         hooks.wrap(module.bit_generator, "randbits", required=False)(
             functools.partial(drawing, "a NumPy generator that was made without a seed", False)
         )
@@ -46,7 +57,7 @@ def install(hooks: Hooks) -> None:
     hooks.when_imported("numpy.random", follow_numpy)
 
 
-def _without_unused_entropy(random_state: Any, seeding: _Seeding) -> Any:
+def _without_unused_entropy(random_state: Any, seeding: _Seeding, seeded: Callable[[Any], None]) -> Any:
     """`RandomState(seed)` takes entropy before it applies the seed, and that must not pass for a draw."""
 
     class StandsIn(type):
@@ -54,6 +65,7 @@ def _without_unused_entropy(random_state: Any, seeding: _Seeding) -> Any:
             return isinstance(instance, random_state)
 
     def initialise(self: Any, seed: Any = None) -> None:
+        seeded(seed)
         seeding.now = seed is not None
         try:
             random_state.__init__(self, seed)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
+from ..records import Ending
+
 
 class Lasting:
     """An event with a start and an end. Its listeners are generators, which yield once in between."""
@@ -31,7 +33,7 @@ class ListenerFailed:
 class GradientCall(Lasting):
     """The outermost request for a gradient."""
 
-    api: str  # gradient, jacobian, batch_jacobian, tf.gradients or optimizer
+    api: str  # gradient, jacobian, batch_jacobian, tf.gradients, optimizer or jvp
     targets: list[Any]
     sources: list[Any]
     upstreams: list[Any] | None
@@ -40,6 +42,7 @@ class GradientCall(Lasting):
     watched_variables: list[Any] = field(default_factory=list)
     spends_tape: bool = False
     gradients: list[Any] = field(default_factory=list)  # The result, flat.
+    tangents: list[Any] = field(default_factory=list)  # In forward mode, where each source gets the one result.
 
 
 @dataclass
@@ -52,6 +55,13 @@ class TapeOpened:
 
 @dataclass
 class TapeClosed:
+    tape: Any
+
+
+@dataclass
+class TapeReset:
+    """It is about to drop all that it has recorded."""
+
     tape: Any
 
 
@@ -127,6 +137,13 @@ class CompiledCall(Lasting):
 
 
 @dataclass
+class OpInterpreted(Lasting):
+    """An op of a graph is run eagerly, in its place."""
+
+    op: Any
+
+
+@dataclass
 class SessionRun(Lasting):
     """A listener may set `extra` fetches and an empty list of `partitions`, and finds them filled at the end."""
 
@@ -168,6 +185,36 @@ class NumberDrawn:
     sets_seed: bool
 
 
+@dataclass(eq=False)
+class Loop:
+    """One run of a loop in the user's main thread, or of a `fit`."""
+
+    filename: str
+    line: int
+    length: int | None = None  # Of the list or dict that it goes through.
+    on_leave: Callable[[], None] | None = None  # Of a `fit`, which has no gate.
+    turns: int = 0
+    leaving: bool = False
+    is_followed: bool = False  # A listener sets it, to hear of each turn.
+
+
+@dataclass
+class LoopStarted:
+    loop: Loop
+
+
+@dataclass
+class LoopTurned:
+    loop: Loop
+
+
+@dataclass
+class LoopEnded:
+    loop: Loop
+
+
 @dataclass
 class RunEnding:
-    pass
+    """A listener may change the ending."""
+
+    ending: Ending

@@ -11,9 +11,11 @@ from typing import Any, Callable
 import tensorflow as tf
 from tensorflow.python.eager import context, def_function, function
 from tensorflow.python.framework import ops
+from tensorflow.python.ops import resource_variable_ops
 
 from ..compat import graphs, tensors
-from .events import CompiledCall, FunctionCall, ModelSaved
+from ..compat.interpreter import Interpreter
+from .events import CompiledCall, FunctionCall, ModelSaved, OpInterpreted
 from .patching import Hooks, Wrapper
 
 
@@ -55,6 +57,33 @@ def run_functions_eagerly(hooks: Hooks) -> None:
 
     holder = sys.modules.get("tensorflow.python.eager.polymorphic_function.eager_function_run", def_function)
     hooks.replace(holder, "RUN_FUNCTIONS_EAGERLY", WhileEager())
+
+
+def interpreter(hooks: Hooks, given: dict[Any, Any], writes: bool) -> Interpreter:
+    return Interpreter(given, lambda op, work: hooks.during(OpInterpreted(op), work), writes)
+
+
+def interpret_concrete_functions(hooks: Hooks, when: Callable[[], bool]) -> None:
+    """They have no Python to run eagerly. One that cannot be interpreted runs as it is, and shows as one op."""
+
+    @hooks.wrap(function.ConcreteFunction, "_call_flat")
+    def _(original: Wrapper, self: Any, args: Any, captured_inputs: Any, *more: Any, **kwargs: Any) -> Any:
+        if tensors.is_our_work() or not context.executing_eagerly() or not when():
+            return original(self, args, captured_inputs, *more, **kwargs)
+        graph = self.graph
+        variables = [given for given in args if isinstance(given, tf.Variable)]
+        for variable in [*graph.variables, *variables]:
+            resource_variable_ops.variable_accessed(variable)
+        inputs = [given.handle if isinstance(given, tf.Variable) else given for given in [*args, *captured_inputs]]
+        try:
+            outputs = iter(interpreter(hooks, {}, writes=True).call(graph, inputs))
+            if graph.structured_outputs is None:
+                return list(outputs) or None
+            shaped = tf.nest.flatten(graph.structured_outputs, expand_composites=True)
+            flat = [None if part is None else tf.identity(next(outputs)) for part in shaped]
+            return tf.nest.pack_sequence_as(graph.structured_outputs, flat, expand_composites=True)
+        except Exception:
+            return original(self, args, captured_inputs, *more, **kwargs)
 
 
 def _file_of(python_function: Any) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
 import sys
 import threading
+import weakref
 from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import tensorflow as tf
 from tensorflow.python.eager import backprop
@@ -16,7 +18,7 @@ from tensorflow.python.ops import gradients_util
 
 from ..compat import tensors
 from . import patching
-from .events import GradientCall, TapeClosed, TapeOpened, TapeWatched
+from .events import GradientCall, TapeClosed, TapeOpened, TapeReset, TapeWatched
 from .patching import Hooks, Wrapper
 
 # TensorFlow builds forward mode, recomputation and its own checks from plain gradient calls.
@@ -50,19 +52,28 @@ def _caller() -> FrameType:
     return frame
 
 
+@contextlib.contextmanager
+def unpublished(call: GradientCall) -> Iterator[None]:
+    """Gradient calls in this block count as parts of `call`."""
+    _current.call = call
+    try:
+        yield
+    finally:
+        _current.call = None
+
+
 def install(hooks: Hooks) -> None:
     _publish_gradient_calls(hooks)
     _publish_tape_events(hooks)
+    if hasattr(getattr(tf, "autodiff", None), "ForwardAccumulator"):  # From 2.1.
+        _publish_forward_mode(hooks, tf.autodiff.ForwardAccumulator)
 
 
 def _publish_gradient_calls(hooks: Hooks) -> None:
     def published(call: GradientCall, compute: Callable[[], Any]) -> Any:
         def work() -> Any:
-            _current.call = call
-            try:
+            with unpublished(call):
                 result = compute()
-            finally:
-                _current.call = None
             call.gradients = _flat(result)
             return result
 
@@ -130,8 +141,48 @@ def _publish_tape_events(hooks: Hooks) -> None:
         if not tensors.is_our_work():
             hooks.publish(TapeClosed(tape))
 
+    @hooks.wrap(backprop.GradientTape, "reset")
+    def _(original: Wrapper, tape: Any) -> None:
+        if not tensors.is_our_work():
+            hooks.publish(TapeReset(tape))
+        original(tape)
+
     @hooks.wrap(backprop.GradientTape, "watch")
     def _(original: Wrapper, tape: Any, tensor: Any) -> None:
         original(tape, tensor)
         if not tensors.is_our_work():
             hooks.publish(TapeWatched(tape, _flat(tensor)))
+
+
+def _publish_forward_mode(hooks: Hooks, accumulator_class: Any) -> None:
+    """An accumulator is published as a tape that watches its primals."""
+    given: weakref.WeakKeyDictionary[Any, tuple[list[Any], list[Any]]] = weakref.WeakKeyDictionary()
+
+    @hooks.wrap(accumulator_class, "__init__")
+    def _(original: Wrapper, accumulator: Any, primals: Any, tangents: Any) -> None:
+        original(accumulator, primals, tangents)
+        if not tensors.is_our_work():
+            given[accumulator] = _flat(primals), _flat(tangents)
+
+    @hooks.wrap(accumulator_class, "_push_accumulator")
+    def _(original: Wrapper, accumulator: Any) -> None:
+        original(accumulator)
+        if accumulator in given:
+            hooks.publish(TapeOpened(accumulator, watches_variables=False))
+            hooks.publish(TapeWatched(accumulator, given[accumulator][0]))
+
+    @hooks.wrap(accumulator_class, "_pop_accumulator")
+    def _(original: Wrapper, accumulator: Any) -> None:
+        original(accumulator)
+        hooks.publish(TapeClosed(accumulator))
+
+    @hooks.wrap(accumulator_class, "jvp")
+    def _(original: Wrapper, accumulator: Any, primals: Any, *args: Any, **kwargs: Any) -> Any:
+        results = original(accumulator, primals, *args, **kwargs)
+        sources, tangents = given.get(accumulator, ([], []))
+        options = _signature(original).bind(accumulator, primals, *args, **kwargs).arguments
+        for target, result in zip(_flat(primals), _flat(results)) if sources and not _current.call else ():
+            call = GradientCall("jvp", [target], sources, None, accumulator, _fills_zeros(options))
+            call.gradients, call.tangents = [result] * len(sources), tangents
+            hooks.during(call, lambda: None)
+        return results

@@ -15,6 +15,7 @@ from typing import Any, Dict, NamedTuple
 
 FORMAT = 1
 NEEDS_MEMORY = "gradsleuth: a run was killed, most likely for memory. Failing, so that the job gets more."
+IN_ANOTHER_PROCESS = "a gradient is taken in a child process, which is not observed. Check that code by itself"
 
 Setting = Dict[str, str]
 
@@ -57,9 +58,19 @@ def own_failure(error: Exception) -> str:
     return f"gradsleuth's own code failed ({type(error).__name__}: {' '.join(str(error).split())[:150]})"
 
 
+def summary_of(error: BaseException) -> str:
+    """Errors from inside a `tf.function` quote a traceback first, and give their message last."""
+    name, lines = type(error).__name__, [line.strip() for line in str(error).splitlines() if line.strip()]
+    quoting = lines and lines[0].startswith(("in user code", "in converted code", "Graph execution error"))
+    own = [line for line in lines if line.startswith(f"{name}:")] or [line for line in lines if "[[" not in line][-1:]
+    message = (own[0] if quoting and own else lines[0] if lines else "").replace(f"{name}: ", "", 1)
+    message = re.sub(r"\{\{function_node \S+\}\} ", "", message)
+    return f"{name}: {message[:400]}" if message else name
+
+
 def key_of(identity: str) -> str:
-    """The first part of an observation's id, which is KEY[.PART][/THREAD]@STEP."""
-    return re.split(r"[./@]", identity)[0]
+    """The first part of an observation's id, which is KEY[.PART][#PHASE][/THREAD]@STEP."""
+    return re.split(r"[.#/@]", identity)[0]
 
 
 # What to run.
@@ -89,6 +100,8 @@ class Limits(Record):
     max_steps: int
     max_log_bytes: int
     max_tensor_bytes: int
+    leave_loops: bool = True  # Otherwise every loop runs to its end, and only the first steps are observed.
+    patient: bool = False  # Waits for a loop that cannot be left, to reach what another run has reached.
 
 
 @dataclass
@@ -146,7 +159,9 @@ class Observation(Record):
     loss_scaled: bool = False
     staged_seconds: float | None = None  # The staged gradient alone, once it was compiled.
     sampled: bool = False
-    built_only: bool = False  # The gradient was put into a graph that never ran.
+    built_only: bool = False  # It has no values: it was put into a graph that never ran, or it raised.
+    error: str = ""  # What the backward pass raised.
+    after_leaving: Site | None = None  # An earlier loop that was left before its end.
 
     @property
     def id(self) -> str:
@@ -180,6 +195,7 @@ class Gap(Record):
     site: Site | None = None
     hides_faults: bool = True  # Otherwise it only makes a finding less exact.
     ours: bool = False  # The probe is at fault, so nothing else that it saw in this run is certain.
+    as_written_only: bool = False  # It is no gap in a mode of ours, if the script's own mode got further.
 
 
 @dataclass
@@ -200,6 +216,7 @@ class Run:
     gpu_unusable: bool = False
     killed: bool = False
     time_limit: float = 0.0
+    loops_left: list[Site] = field(default_factory=list)
 
 
 # What a child process tells its worker, beside the above.
@@ -229,6 +246,11 @@ class Placement(Record):
     """Where a function's gradient ran, which is known only once the function has returned."""
 
     device: str
+
+
+@dataclass
+class LoopLeft(Record):
+    site: Site
 
 
 @dataclass

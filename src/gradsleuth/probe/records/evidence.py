@@ -9,6 +9,10 @@ from . import Record, Site
 
 Packed = str  # Arrays, as `arrays.encode` writes them.
 
+# What a constant does in a target, as `engine/roles.py` finds it.
+TERM, TARGET, FACTOR, STATE, PART = "term", "target", "factor", "state", "part"
+DELIBERATE = (TARGET, FACTOR, STATE)
+
 
 @dataclass
 class Link(Record):
@@ -102,8 +106,19 @@ class Detour(Record):
     scale: float
     constants: Packed
     cotangents: Packed  # Of the constants.
+    roles: list[str]  # Of the constants.
     sources: list[str]
     given_value: dict[str, Any] | None  # The whole gradient, if there is a heading for each of its entries.
+
+
+@dataclass
+class EarlyDetour(Record):
+    """Values that depend on a source left TensorFlow before the tape, and terms of the target came from Python."""
+
+    trips: list[Trip]
+    since: int  # The number of the first escape.
+    constants: Packed
+    roles: list[str]
 
 
 @dataclass
@@ -113,7 +128,7 @@ class Constants(Record):
 
 @dataclass
 class ValueCheck(Record):
-    result: str  # agrees, disagrees, kink, unsettled, no_path, or unchecked with a reason
+    result: str  # agrees, disagrees, kink, unsettled, no_path, skipped, or unchecked with a reason
     reason: str = ""
     autodiff: float | None = None
     differences: float | None = None
@@ -122,6 +137,7 @@ class ValueCheck(Record):
     surrogates: list[Link] = field(default_factory=list)  # Ops whose own gradient has no true value.
     evidence: list[Evidence] = field(default_factory=list)
     detour: Detour | None = None
+    early_detour: EarlyDetour | None = None
 
 
 @dataclass
@@ -138,6 +154,7 @@ class Inspection(Record):
     value: ValueCheck
     ops: list[UsedOp]
     broadcasts: list[Evidence]
+    principal: bool = True  # A first or last step, or a new path. Only those have `ops` and `broadcasts`.
 
 
 @dataclass

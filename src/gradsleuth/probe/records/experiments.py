@@ -40,13 +40,21 @@ class FindNonFinite(Search[Found], Record):
 
 
 @dataclass
+class FindFailure(Search[Found], Record):
+    """The forward op whose gradient raised."""
+
+
+@dataclass
 class FindDeadSignal(Search[DeadSignal], Record):
     sources: list[str]
 
 
 @dataclass
 class Inspect(Search[Inspection], Record):
-    """Whether the gradient is right, and which ops it uses."""
+    """Whether the gradient is right, and which ops it uses. Of other steps than `ends`, it takes a selection."""
+
+    ends: list[str] = field(default_factory=list)
+    steps: int = 1  # Of the longest loop.
 
 
 @dataclass
@@ -102,6 +110,7 @@ class Examine(Record):
     at: list[str]
     compiled: bool = False  # Otherwise the bodies of `tf.function`s run op by op.
     nudge: Nudge | None = None
+    names: dict[str, list[str]] = field(default_factory=dict)  # By call. A trace may know its sources by others.
 
 
 @dataclass

@@ -21,6 +21,8 @@ class Tape:
     watches_variables: bool
     opened: int
     watched: dict[Any, int] = field(default_factory=dict)  # When each tensor was first watched.
+    reset_at: Site | None = None  # Where an earlier recording of this tape was dropped.
+    before_reset: Tape | None = None
     compiled_calls: set[str] = field(default_factory=set)  # The modes of the functions that it recorded.
 
     @property
@@ -91,7 +93,9 @@ class Custom:
     random: bool = False
     runs_python: bool = False  # A value left TensorFlow in its forward or backward pass.
     call_forward: Callable[[list[Any]], list[Any]] | None = None  # Set if the ops do not show all of it.
-    call_backward: Callable[..., Any] | None = None
+    call_backward: Callable[..., Any] | None = None  # Records its ops as the node's `backward`.
+    plain_backward: Callable[..., Any] | None = None
+    parameters: list[str] = field(default_factory=list)  # The name of each flat argument.
 
 
 @dataclass(eq=False)
@@ -159,10 +163,17 @@ class Step:
     upstreams: list[Value | None]  # The cotangent of each target, where the script gave one.
     fills_zeros: bool = False
     escapes: list[Escape] = field(default_factory=list)
+    failed: Node | None = None  # The op whose gradient raised.
+    tangents: list[Array] = field(default_factory=list)  # Of forward mode, where each `gradient` is the result.
 
     @property
     def gradients(self) -> list[Value]:
         return [source.gradient for source in self.sources if source.gradient]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each source got a gradient of its own shape, unlike in a Jacobian or in forward mode."""
+        return "jacobian" not in self.api and self.api != "jvp"
 
     @property
     def since(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, Collection
 
 import numpy as np
 import tensorflow as tf
@@ -34,6 +34,12 @@ class Span:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(self.entries.values()))
 
+    @property
+    def hides_ops(self) -> bool:
+        """Whether it passes a call, a loop or a cond."""
+        kinds = (traits.V1_ENTRIES, traits.V1_JOINS, traits.RUN_FUNCTIONS)
+        return any(node.op in ops for node in self.nodes for ops in kinds)
+
     def leaves(self) -> list[Value]:
         """What the nodes take from outside, entries included."""
         made = {value for node in self.nodes for value in node.outputs}
@@ -41,8 +47,8 @@ class Span:
         return [value for value in dict.fromkeys(used) if value not in made]
 
 
-def span_of(step: Step) -> Span:
-    """Only sources that got a gradient count. What the tape did not record is a constant."""
+def span_of(step: Step, held: Collection[Node] = ()) -> Span:
+    """Only sources that got a gradient count. What the tape did not record is a constant, as is what `held` gives."""
     span = Span(step)
     sources = {source.value: source for source in step.sources if source.gradient}
     span.entries = {value: source for value, source in sources.items() if not tensors.is_resource(value.dtype)}
@@ -53,7 +59,7 @@ def span_of(step: Step) -> Span:
     since = {v: watched[v] for node in history for v in node.inputs if v in watched and node.time > watched[v]}
     for node in history:
         feeding = [value for value in node.inputs if value in live and node.time > since.get(value, 0)]
-        if not feeding or not step.recorded(node) or node.op in traits.SHAPE_ONLY:
+        if not feeding or not step.recorded(node) or node.op in traits.SHAPE_ONLY or node in held:
             continue
         if node.op == traits.READ and tensors.is_resource(node.inputs[0].dtype):
             span.entries[node.outputs[0]] = sources[node.inputs[0]]
@@ -83,7 +89,7 @@ def require_checkable(span: Span) -> None:
         if node.op in traits.DRAWS and node.backward is None:
             raise Unreplayable(node.op, "draws random numbers, and its gradient is not in the trace")
     replayed = set(span.sources)
-    for source in span.step.sources:
+    for source in span.step.sources if span.step.api != "jvp" else ():
         gradient = source.gradient.array() if source.gradient and source not in replayed else None
         if gradient is not None and gradient.any():
             raise Unreplayable(source.name, "reaches the target by a path that is not in the trace")

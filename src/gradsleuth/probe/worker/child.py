@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 
 from ..capture import gaps
 from ..capture.sites import Sites
-from ..hooks import seeding
+from ..hooks import loops, seeding
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks, Wrapper
-from ..records import Ending, ImportsWith, Script, Setting, from_tagged, to_tagged
+from ..records import Ending, ImportsWith, Script, Setting, from_tagged, summary_of, to_tagged
 from ..records.experiments import Launch, Reproduce
-from . import imports
+from . import imports, spawned
 from .journal import DISK_TROUBLE, JournalFile
 from .mirror import Mirror
 
@@ -78,13 +78,14 @@ class Child:
     def run(self, preloaded: imports.Preloaded | None) -> NoReturn:
         if preloaded:
             seeding.forget_inherited_state()
-            imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
         else:
             imports.before_tensorflow(gc.disable)  # Looking for garbage would take a tenth of the import's time.
             self.hooks.when_imported("tensorflow", lambda _: _resume_collecting())
         seeding.apply(self.hooks, self.launch.setting["seed"], self.launch.pin_entropy)
         _keep_assigned_gpus(self.hooks, self.launch.setting["device"])
         self.hooks.when_imported("tensorflow", lambda _: self._observe())
+        if preloaded:  # Last, or the imports of our own hooks would pass for the script's.
+            imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
         self.execute()
 
     def end_at_the_import(self) -> NoReturn:
@@ -105,8 +106,11 @@ class Child:
         script = self.launch.script
         path = str(self.mirror.folder / script.entry)
         module = self._as_main(script, path)
+        loops.sources.update({os.path.normpath(self.mirror.folder / name): text for name, text in script.files.items()})
+        loops.install(self.hooks, self.sites.is_users)
+        spawned.report_to(self.journal.path)
         try:
-            exec(compile(script.files[script.entry], path, "exec", dont_inherit=True), vars(module))
+            exec(loops.compile_gated(script.files[script.entry], path), vars(module))
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 print(stop.code, file=sys.stderr)
@@ -155,7 +159,7 @@ class Child:
         self.journal.end(Ending(outcome, reason.replace(f"{self.mirror.folder}{os.sep}", "")))
 
     def _before_end(self, ending: Ending) -> None:
-        self.hooks.publish(RunEnding())
+        self.hooks.publish(RunEnding(ending))
         new = list(sys.modules.values())[self._module_count :]
         files = (getattr(module, "__dict__", {}).get("__file__") for module in new)
         loaded = {self.sites.user_file(file) for file in files if isinstance(file, str)}
@@ -180,11 +184,7 @@ def _explain(error: BaseException) -> tuple[str, str]:
             return "error", f"{name}: the package '{package}' is not installed in the Python under test. {advice}"
     if isinstance(error, EOFError):
         return "error", f"{name}: the script waits for input, and a run has none."
-    # Errors from inside a tf.function quote a traceback first and give their message last.
-    quoting = lines and lines[0].startswith(("in user code", "in converted code", "Graph execution error"))
-    own = [line for line in lines if line.startswith(f"{name}:")] or [line for line in lines if "[[" not in line][-1:]
-    message = (own[0] if quoting and own else lines[0] if lines else "").replace(f"{name}: ", "", 1)
-    return "error", f"{name}: {message[:400]}" if message else name
+    return "error", summary_of(error)
 
 
 def _keep_assigned_gpus(hooks: Hooks, device: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable, Iterator, NoReturn
 
 from .. import store
-from ..records import Ending, Record, from_tagged, to_tagged
+from ..records import Ending, Gap, Record, from_tagged, to_tagged
 from ..records.journal import Journal
 
 ENTRIES = "journal.jsonl"
@@ -26,7 +26,8 @@ class JournalFile(Journal):
 
     def __init__(self, folder: Path, before_end: Callable[[Ending], None]) -> None:
         super().__init__()
-        self._entries = (folder / ENTRIES).open("ab", buffering=0)
+        self.path = folder / ENTRIES
+        self._entries = self.path.open("ab", buffering=0)
         self._blobs = (folder / BLOBS).open("ab")
         self._before_end = before_end
         self._pid = os.getpid()
@@ -45,8 +46,9 @@ class JournalFile(Journal):
             os._exit(DISK_TROUBLE)
 
     def add(self, entry: Record) -> None:
-        if self.is_ours:
-            with self._writing():
+        """A process that the script forked may only say what it leaves unobserved."""
+        if self.is_ours or isinstance(entry, Gap):
+            with self._writing() if self.is_ours else contextlib.nullcontext():
                 self._entries.write(to_tagged(entry).encode() + b"\n")
 
     def add_blob(self, key: str, blob: bytes) -> None:

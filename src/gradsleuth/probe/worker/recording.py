@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .. import machine
-from ..records import Gap, LeftOut, Measured, Observation, Placement, PlannedRun, Reset, Run, Setting
+from ..records import Gap, LeftOut, LoopLeft, Measured, Observation, Placement, PlannedRun, Reset, Run, Setting
 from .journal import Exit
 
 _NOISE = re.compile(
@@ -45,6 +45,7 @@ def record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> 
         gpu_unusable=ending.gpu_unusable,
         killed=ending.killed,
         time_limit=ending.time_limit,
+        loops_left=list(dict.fromkeys(entry.site for entry in journal.all(LoopLeft))),
     )
     if run.outcome not in ("ok", "skipped") or (planned.repeat == 0 and planned.setting["seed"] == "none"):
         run.output = re.sub(

@@ -1,0 +1,44 @@
+"""Tells whether the op at which a graph failed belongs to a backward pass."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any, Iterator
+
+import tensorflow as tf
+
+from ..compat import graphs, tensors
+from ..hooks.events import CompiledCall, SessionRun
+from ..hooks.patching import Hooks
+from .observer import Observer
+from .request import Request
+
+_NAMED_NODE = re.compile(r"\[\[(?:\{\{)?(?:node )?([^\s\]}]+)")
+
+
+class GraphFailures:
+    def __init__(self, hooks: Hooks, observer: Observer) -> None:
+        self._observer = observer
+        self._passes: list[tuple[Request, Any, int, int]] = []  # Each with its graph, and which of its ops it made.
+        hooks.around(CompiledCall, self._run)
+        hooks.around(SessionRun, self._run)
+
+    def register(self, request: Request, ops_before: int) -> None:
+        if request.executed != "eager":
+            self._passes.append((request, tensors.current_graph(), ops_before, graphs.count_ops()))
+
+    def _run(self, event: CompiledCall | SessionRun) -> Iterator[None]:
+        yield
+        # An iterator's end, a missing feed or a variable without a value is no fault of the backward pass.
+        if not isinstance(event.error, tf.errors.OpError) or isinstance(event.error, tf.errors.FailedPreconditionError):
+            return
+        for name in _NAMED_NODE.findall(event.error.message):
+            for request, graph, start, end in reversed(self._passes):
+                # An inlined function puts its call's name before its ops, and a loop its own.
+                made = graphs.ops_between(graph, start, end)
+                op = next((op for op in reversed(made) if f"/{op.name}/" in f"/{name}/"), None)
+                if op is not None:
+                    with tensors.our_work():
+                        self._observer.raised(dataclasses.replace(request, failed_op=op), event.error)
+                    return
