@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import scale, speed
+from benchmarks import mutation, scale, speed
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -16,6 +16,7 @@ BENCHMARKS = {
         speed.memory,
         scale.aggregation,
         scale.planning,
+        mutation.mutation,
     )
 }
 

@@ -21,7 +21,7 @@ LABEL_SUM = 1e-4  # Absolute. Float32 rounding of a long row of labels stays bel
 # Each source's share of the slope is shrunk to the smallest, but not below this part of the target, where
 # the rounding of float64 would begin to blur it.
 SMALLEST_SHARE = 1e-4
-WORK_PER_CALL = 2000  # Ops replayed for one gradient call, beside its first and last step and each new path.
+WORK_PER_CALL = 500  # Ops, of about 3 ms each, for one gradient call, beside its ends and each new path.
 ENTRIES_PER_OP = 50_000  # So many entries take as long as Python needs for one more op.
 FORWARD_MODE_AGREES = 0.05  # The script's own result is in its own precision.
 SAME_STEP = 0.02  # An unrolled loop gives the gradient that its graph gave, but for the order of its sums.

@@ -42,4 +42,4 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             failing = phrases.count(sum(bool(other.error) for other in steps), "step")
             evidence.detail += f" The script catches it, and goes on without a gradient at {failing} of {len(steps)}."
         evidence.sources, evidence.facts = [g.name for g in seen.gradients], {"error": seen.error, "caught": caught}
-        yield wording.finding(evidence, f"the backward pass raises {seen.error}", showing)
+        yield wording.finding(evidence, f"the backward pass raises {seen.error.rstrip('.')}", showing)

@@ -11,14 +11,15 @@ import tensorflow as tf
 from ..compat import graphs, tensors
 from ..hooks.events import CompiledCall, SessionRun
 from ..hooks.patching import Hooks
-from .observer import Observer
+from .observer import Observer, Turn
 from .request import Request
 
 _NAMED_NODE = re.compile(r"\[\[(?:\{\{)?(?:node )?([^\s\]}]+)")
 
 
 class GraphFailures:
-    def __init__(self, hooks: Hooks, observer: Observer) -> None:
+    def __init__(self, hooks: Hooks, observer: Observer, in_session: dict[str, Turn | None]) -> None:
+        self._in_session = in_session
         self._observer = observer
         self._passes: list[tuple[Request, Any, int, int]] = []  # Each with its graph, and which of its ops it made.
         hooks.around(CompiledCall, self._run)
@@ -39,6 +40,8 @@ class GraphFailures:
                 made = graphs.ops_between(graph, start, end)
                 op = next((op for op in reversed(made) if f"/{op.name}/" in f"/{name}/"), None)
                 if op is not None:
+                    counted = isinstance(event, SessionRun) and request.key in self._in_session
+                    turn = self._in_session[request.key] if counted else self._observer.next_step(request)
                     with tensors.our_work():
-                        self._observer.raised(dataclasses.replace(request, failed_op=op), event.error)
+                        self._observer.raised(dataclasses.replace(request, failed_op=op), event.error, turn)
                     return

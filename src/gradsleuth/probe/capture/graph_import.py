@@ -22,8 +22,7 @@ def graph_of(request: Request) -> Any:
     return next(target.graph for target in request.call.targets if not tensors.is_eager(target))
 
 
-def tensors_behind(request: Request) -> list[Any]:
-    """Every tensor that the gradients and the target are computed from."""
+def _ops_behind(request: Request) -> dict[Any, None]:
     roots = [getattr(g, "values", g) for g in request.call.gradients if g is not None] + request.call.targets
     pending = [root.op for root in roots if isinstance(root, tf.Tensor) and not tensors.is_eager(root)]
     found: dict[Any, None] = {}
@@ -32,6 +31,12 @@ def tensors_behind(request: Request) -> list[Any]:
         if op not in found:
             found[op] = None
             pending += [tensor.op for tensor in op.inputs]
+    return found
+
+
+def tensors_behind(request: Request) -> list[Any]:
+    """Every tensor that the gradients and the target are computed from."""
+    found = _ops_behind(request)
     # A loop reads a variable for itself, where no fetch reaches. Any read from outside serves.
     handles = [op.outputs[0] for op in found if op.type == "VarHandleOp"]
     found.update(dict.fromkeys(op for handle in handles for op in handle.consumers()[:8] if op.type == traits.READ))
@@ -69,13 +74,16 @@ class GraphImport:
         self._by_stamp: dict[Node, Node] = {}
         self._writes: dict[Value, list[Node]] = {}
 
-    def step(self, identity: str, source_values: list[Array | None]) -> Step:
+    def step(self, identity: str, source_values: list[Array | None], with_writes: bool) -> Step:
         self._tables = {
             tensors.key_of(self._inner(tensors.handle_of(tensors.tf_variable(source)))): value
             for source, value in zip(self._request.call.sources, source_values)
             if tensors.tf_variable(source) is not None
         }
-        ops = [op for op in self._graph.get_operations() if op in self._recorder.stamps]
+        wanted = (
+            self._recorder.stamps.keys() if with_writes else self._recorder.stamps.keys() & _ops_behind(self._request)
+        )
+        ops = [op for op in self._graph.get_operations() if op in wanted]
         for op in ops:
             self._add(op)
         for op in ops:

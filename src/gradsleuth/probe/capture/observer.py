@@ -143,8 +143,7 @@ class Observer:
             self.journal.add(observation)
             self._hooks.publish(Observed(request, observation, Values([], [], []), {}))
 
-    def raised(self, request: Request, error: Exception) -> None:
-        turn = self.next_step(request)
+    def raised(self, request: Request, error: Exception, turn: Turn | None) -> None:
         if turn:
             sources = zip(request.names, request.call.sources)
             gradients = [Gradient(name, _static_shape(source), _dtype(source), "") for name, source in sources]

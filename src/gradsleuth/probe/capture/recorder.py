@@ -83,6 +83,7 @@ class Recorder:
         self._wanted = wanted
         self._here = sites.here if tracing else lambda: None
         self._values: dict[Any, Value] = {}
+        self._imported: set[Any] = set()
         self._writes: dict[Value, Node] = {}
         self._held: dict[Tape, list[Value]] = {}
         hooks.listen(OpRan, self._executed)
@@ -238,10 +239,12 @@ class Recorder:
         op = event.op
         seeds = {n: op.get_attr(n) for n in ("seed", "seed2") if op.type in traits.DRAWS and n in op.node_def.attr}
         self.stamps[op] = self._node(op.type, seeds)
+        if event.imported:
+            self._imported.add(op)
 
     def _interpreted(self, event: OpInterpreted) -> Iterator[None]:
         outer = self.thread.interpreted
-        self.thread.interpreted = self.stamps.get(event.op, outer)
+        self.thread.interpreted = outer if event.op in self._imported else self.stamps.get(event.op, outer)
         yield
         self.thread.interpreted = outer
 

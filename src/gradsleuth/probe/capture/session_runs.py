@@ -48,6 +48,7 @@ class SessionGradients:
         self._confirm_placement = confirm_placement
         self._requests: list[Request] = []
         self._plans: dict[Any, _Plan] = {}
+        self.running: dict[str, Turn | None] = {}  # The steps of the current run, by gradient call.
         self._ran: set[str] = set()
         observer.phases.has_unrun_graph = lambda: any(request.key not in self._ran for request in self._requests)
         hooks.around(SessionRun, self._run)
@@ -72,6 +73,8 @@ class SessionGradients:
         self._resets.running(event.graph, key, plan.ops, bool(plan.wanted))
         self._ran.update(key_of(wanted.request.key) for wanted in plan.wanted)
         steps = [self._observer.next_step(wanted.request) for wanted in plan.wanted]
+        self.running.clear()
+        self.running.update(zip((key_of(wanted.request.key) for wanted in plan.wanted), steps))
         if not any(steps):
             return
         try:

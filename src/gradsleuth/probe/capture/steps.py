@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,14 @@ class Steps:
         self.recorder = recorder
         self._backward = backward
 
-    def of(self, event: Observed) -> Step:
+    def of(self, event: Observed, with_writes: bool = True) -> Step:
+        """Without the writes to variables, and all behind them, a large graph is read far more quickly."""
         identity = event.observation.id
         if event.request.executed.startswith("eager"):
             step = self.of_eager_call(event.request, identity)
         else:
             imported = GraphImport(self.recorder, self._backward, event.request, event.fetched)
-            step = tensors.on_own_thread(lambda: imported.step(identity, event.values.sources))
+            step = tensors.on_own_thread(lambda: imported.step(identity, event.values.sources, with_writes))
         step.escapes = self.recorder.escapes
         step.failed = self._failed_op(event.request)
         for source, gradient in zip(step.sources, event.values.gradients):
@@ -49,6 +51,7 @@ class Steps:
         try:
             request = unrolling.take_again(self._hooks, self._tapes, self.recorder, event)
         except Exception:
+            traceback.print_exc()
             return None  # The step as it is then says which op cannot be replayed.
         step = self.of_eager_call(request, event.observation.id)
         self._spent = request.call.tape  # Its values are kept for as long as it lives.

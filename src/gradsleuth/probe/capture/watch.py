@@ -80,7 +80,7 @@ class _Router:
         self._requests = Requests(sites, tapes)
         self._compiled = CompiledGradients(hooks, observer, tapes, on_gpu)
         self._sessions = SessionGradients(hooks, observer, ResetWatcher(observer, sites), on_gpu)
-        self._failures = GraphFailures(hooks, observer)
+        self._failures = GraphFailures(hooks, observer, self._sessions.running)
         hooks.around(GradientCall, self._route)
         gradient_calls.install(hooks)
         functions.install(hooks)
@@ -99,7 +99,7 @@ class _Router:
             self._observer.phases.gradient_taken()
             self._failures.register(request, ops_before)
             if call.error and not op_calls.lacks_a_gradient(call.error):  # That is a None, by other means.
-                self._observer.raised(request, call.error)
+                self._observer.raised(request, call.error, self._observer.next_step(request))
             elif request.executed == "eager":
                 self._eager(request)
             elif request.executed != "session":

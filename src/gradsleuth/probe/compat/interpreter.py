@@ -131,13 +131,14 @@ class Interpreter:
         if op.type in traits.CALLS:
             return self.call(_graph_of(op, op.get_attr("f")), inputs)
         if op.type.endswith("While"):
-            goes_on, body = (_graph_of(op, op.get_attr(name)) for name in ("cond", "body"))
+            goes_on, body = (_graph_of(op, op.get_attr(name), f"_{name}_graph") for name in ("cond", "body"))
             while tensors.to_numpy(self.call(goes_on, inputs)[0]):
                 inputs = self.call(body, inputs)
             return inputs
         choice = tensors.to_numpy(inputs[0])
         if op.type.endswith("If"):
-            return self.call(_graph_of(op, op.get_attr("then_branch" if choice else "else_branch")), inputs[1:])
+            branch, kept_as = ("then_branch", "_true_graph") if choice else ("else_branch", "_false_graph")
+            return self.call(_graph_of(op, op.get_attr(branch), kept_as), inputs[1:])
         branches = op.get_attr("branches")
         return self.call(_graph_of(op, branches[int(choice) if 0 <= choice < len(branches) else -1]), inputs[1:])
 
@@ -152,12 +153,12 @@ class Interpreter:
             found = iter(self.call(graph, [*cotangents, *unused, *captured]))
             return [None if g is None else next(found) for g in graph.structured_outputs][results:]
 
-        def saved_function(*given: Any) -> Any:
+        def graph_function(*given: Any) -> Any:
             if not results:
                 return self._run(op, list(given)), backward
             return [self.value(tensor, turns) for tensor in list(op.inputs)[:results]], backward
 
-        return list(tf.custom_gradient(saved_function)(*inputs)) + (inputs if results else [])
+        return list(tf.custom_gradient(graph_function)(*inputs)) + (inputs if results else [])
 
 
 def _count_results(op: Any) -> int:
@@ -175,17 +176,23 @@ def _count_results(op: Any) -> int:
 
 
 def _gradient_graph(op: Any) -> Any:
+    with tensors.our_work():
+        function = ops.get_gradient_function(op)
+
     def gradients(*cotangents: Any) -> list[Any]:
-        found = ops.get_gradient_function(op)(op, *cotangents)
+        found = function(op, *cotangents)
         flat = found if isinstance(found, (list, tuple)) else [found]
         return [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in flat]
 
     signature = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in op.outputs]
-    with tensors.our_work(), op.graph.as_default():
+    with tensors.record.stop_recording(), op.graph.as_default():
         return func_graph.func_graph_from_py_func("gradient", gradients, [], {}, signature=signature)
 
 
-def _graph_of(op: Any, attribute: Any) -> Any:
+def _graph_of(op: Any, attribute: Any, kept_as: str = "") -> Any:
+    """The graph that was traced, where the op has kept it: a trace knows the lines of its ops."""
+    if getattr(op, kept_as, None) is not None:
+        return getattr(op, kept_as)
     graph = op.graph
     while graph._get_function(attribute.name) is None:
         graph = graph.outer_graph

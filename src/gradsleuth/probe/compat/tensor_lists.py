@@ -46,6 +46,7 @@ OPS: dict[str, Callable[..., list[Any]]] = {
     "TensorListGather": lambda items, indices, shape: [_taken(items, _ints(indices))],
     "TensorListStack": lambda items, shape: [_taken(items, range(items.size))],
     "TensorListLength": lambda items: [tf.constant(items.size)],
+    "TensorListElementShape": lambda items: [tf.constant(-1)],  # Unknown. Nothing here needs it.
     "OptionalFromValue": lambda *values: [None],  # A cond keeps these for its own backward pass alone.
     "OptionalNone": lambda: [None],
 }

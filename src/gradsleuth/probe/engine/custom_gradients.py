@@ -29,6 +29,7 @@ class WrongInput:
     node: Node
     name: str
     evidence: Evidence
+    sources: list[str]  # Those that the input is computed from.
     as_called: bool  # Otherwise only another upstream shows it.
 
 
@@ -63,7 +64,9 @@ def _wrong_inputs(span: Span, node: Node, random: np.random.RandomState) -> Iter
             evidence = _judge(span, region, _given_upstreams(node, upstreams), upstreams, entries, name, random)
             if evidence:
                 as_called = _judge(span, region, node, recorded, entries, name, random)
-                yield WrongInput(node, name, as_called or evidence, bool(as_called))
+                behind = {value, *(v for part in model.ancestors([value]) for v in part.inputs)}
+                sources = [source.name for v, source in span.entries.items() if v in behind]
+                yield WrongInput(node, name, as_called or evidence, sources, bool(as_called))
         except Unreplayable:
             continue  # The check of the whole step says what cannot be replayed.
 
@@ -120,4 +123,8 @@ def _judge(
     if not used or not np.isfinite(oracle.autodiff):
         return None
     _, found = narrowing.examine(oracle, random)
-    return found[0] if found and found[1].node is node else None
+    if not found or found[1].node is not node:
+        return None
+    for of_this_input_alone in ("right_value", "given_value"):
+        found[0].facts.pop(of_this_input_alone, None)
+    return found[0]

@@ -171,7 +171,7 @@ def _explain(oracle: Oracle, narrowing: Narrowing, smooth: bool) -> tuple[Eviden
     return (_evidence(oracle, culprit, singular, smooth), culprit) if culprit else None
 
 
-def _has_improper_labels(node: Node) -> bool:
+def has_improper_labels(node: Node) -> bool:
     if node.op not in traits.NEED_NORMALISED_LABELS:
         return False
     return not np.allclose(np.sum(node.inputs[1].array(), axis=-1, dtype=np.float64), 1, atol=thresholds.LABEL_SUM)
@@ -196,7 +196,7 @@ def _evidence(oracle: Oracle, culprit: Suspect, singular: bool, smooth: bool) ->
     elif node.op in traits.RUN_NUMPY:
         cause, blame, op = "numpy", "script", node.op
         detail = "tf.numpy_function runs NumPy code, which has no gradient. Its share of the gradient is lost."
-    elif _has_improper_labels(node):
+    elif has_improper_labels(node):
         cause, blame, op = "improper_labels", "script", node.op
         detail = f"{op} requires labels that sum to 1 in each row, and its gradient is wrong for others."
     elif singular:

@@ -27,6 +27,8 @@ class Selection:
         )
         entries = sum(int(np.prod(value.shape or ())) for node in span.nodes for value in node.outputs + node.inputs)
         self._work[call] = len(span.nodes) + entries / thresholds.ENTRIES_PER_OP
+        if span.hides_ops:  # It could not be unrolled, and trying again would be no cheaper.
+            self._work[call] = thresholds.WORK_PER_CALL
         known = self._paths.setdefault(call, set())
         new = path not in known
         known.add(path)

@@ -20,11 +20,11 @@ def check(
 ) -> Iterator[ValueCheck]:
     """Gives the result, and then again with a reproducer: an op may well crash the process on shrunk inputs.
 
-    Without `whole`, the step is replayed only if a custom gradient is wrong by itself.
+    Without `whole`, the step is replayed only if a cheap look at single ops gives a reason.
     """
     started, span = time.perf_counter(), _without_deliberate_numpy(span)
     wrong = custom_gradients.check(span, random)
-    if not (whole or wrong):
+    if not (whole or wrong or any(map(narrowing.has_improper_labels, span.nodes))):
         yield ValueCheck("skipped")
         return
     lost = lost_terms.find(span) if with_constants else []
@@ -83,6 +83,7 @@ def _with_inputs(
         evidence = by_function.setdefault(function, faults[0].evidence)  # type: ignore[arg-type]
         names = list(dict.fromkeys(one.name for one in faults))
         evidence.facts["inputs"] = names
+        evidence.sources = list(dict.fromkeys(name for one in faults for name in one.sources)) or evidence.sources
         evidence.detail += f" It is wrong for {' and '.join(f'`{name}`' for name in names)}."
         if not any(one.as_called for one in faults):
             evidence.cause = "custom_upstream"

@@ -16,7 +16,7 @@ from ..engine import detours
 from ..engine.selection import Selection
 from ..hooks.patching import Hooks
 from ..records import Ending, Limits, key_of, own_failure
-from ..records.experiments import Examine, Examined, Failed, FindCuts, FindFailure, Nudge
+from ..records.experiments import Examine, Examined, Failed, FindCuts, FindFailure, Inspect, Nudge
 from ..records.journal import Journal
 from ..step.span import Unreplayable
 from .searches import Scene, carry_out, tracing_for
@@ -56,7 +56,7 @@ class Examiner:
             names = self._names.get(event.observation.call, ())
             if len(names) == len(event.request.names):
                 event.request.names = list(names)
-            step = self._steps.of(event)
+            step = self._steps.of(event, with_writes=not isinstance(self._search, Inspect))
             scene = Scene(step, event.observation, event.values.targets, self._draws, function_draws, self._random)
             scene.selection, scene.unroll = self._selection, lambda: self._steps.unrolled(event)
             tensors.on_own_thread(lambda: self._examine(scene))

@@ -16,6 +16,7 @@ from .. import arrays
 from ..capture.recorder import Tracing
 from ..engine import (
     census,
+    custom_gradients,
     cuts,
     dead,
     detours,
@@ -128,16 +129,14 @@ def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
 def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     span = span_of(scene.step)
     seen = scene.observation
-    if span.hides_ops and not (
-        seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
-    ):
+    chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
+    if span.hides_ops and not chosen and not custom_gradients.check(span, scene.random):
         yield Inspection(ValueCheck("skipped"), [], [], principal=False)
         return
     span = scene.open_span()
     principal = scene.selection.takes_a_new_path(seen.call, span) or seen.id in search.ends
     ops, broadcasts = (census.used_ops(scene.step, scene.random), census.broadcasts(span)) if principal else ([], [])
-    whole = principal or scene.selection.can_afford(seen.call, seen.step, search.steps)
-    for result in value_check.check(span, scene.random, whole, with_constants=principal):
+    for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
         yield Inspection(result, ops, broadcasts, principal)
 
 

@@ -82,6 +82,7 @@ class OpRan:
 @dataclass
 class GraphOpMade:
     op: Any
+    imported: bool  # From a saved graph, so the running line did not compute it.
 
 
 @dataclass

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import sys
 from typing import Any, Callable
 
 import numpy as np
@@ -54,7 +55,7 @@ def _publish_origins(hooks: Hooks, active: Callable[[], bool]) -> None:
     @hooks.wrap(ops.Graph, "_create_op_helper")
     def _(original: Wrapper, graph: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
         if not tensors.is_our_work():
-            hooks.publish(GraphOpMade(op))
+            hooks.publish(GraphOpMade(op, sys._getframe(2).f_code.co_name == "_create_op_from_tf_operation"))
         return original(graph, op, *args, **kwargs)
 
     @hooks.wrap(constant_op, "convert_to_eager_tensor")

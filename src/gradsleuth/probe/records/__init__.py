@@ -7,6 +7,7 @@ with it. Stored results must stay readable, so a new field needs a default.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import dataclass, field
@@ -59,10 +60,11 @@ def own_failure(error: Exception) -> str:
 
 
 def summary_of(error: BaseException) -> str:
-    """Errors from inside a `tf.function` quote a traceback first, and give their message last."""
+    """Errors from inside a `tf.function` quote a traceback first, and give their message before the failed nodes."""
     name, lines = type(error).__name__, [line.strip() for line in str(error).splitlines() if line.strip()]
     quoting = lines and lines[0].startswith(("in user code", "in converted code", "Graph execution error"))
-    own = [line for line in lines if line.startswith(f"{name}:")] or [line for line in lines if "[[" not in line][-1:]
+    before_nodes = list(itertools.takewhile(lambda line: not line.startswith("[["), lines))
+    own = [line for line in lines if line.startswith(f"{name}:")] or before_nodes[-1:]
     message = (own[0] if quoting and own else lines[0] if lines else "").replace(f"{name}: ", "", 1)
     message = re.sub(r"\{\{function_node \S+\}\} ", "", message)
     return f"{name}: {message[:400]}" if message else name
