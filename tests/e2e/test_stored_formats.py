@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from gradsleuth.catalogue import SYMPTOMS
 from tests.support import CASES, GRADSLEUTH, ROOT, Results, check, command
 
 FORMAT_1 = ROOT / "tests" / "format_1"
@@ -27,3 +28,13 @@ def test_format_1_opens_whole_and_agrees_with_a_fresh_study(tmp_path):
         process = command(GRADSLEUTH, "diff", *sides, "--out", "diff.html", cwd=tmp_path)
         assert process.returncode == 0 and "0 new, 0 fixed, 1 unchanged" in process.stdout
         assert "not compared" not in process.stdout
+
+
+def test_a_symptom_that_the_older_release_could_not_see_is_no_new_fault(tmp_path):
+    shutil.copytree(FORMAT_1, tmp_path / "new")
+    findings = json.loads((FORMAT_1 / "findings.json").read_text()) | {"symptoms": list(SYMPTOMS)}
+    faults = findings["scripts"][0]["findings"]
+    faults.append(faults[0] | {"symptom": "backward_error"})
+    (tmp_path / "new" / "findings.json").write_text(json.dumps(findings))
+    process = command(GRADSLEUTH, "diff", FORMAT_1, "new", cwd=tmp_path)
+    assert process.returncode == 0 and "newly checked: backward_error" in process.stdout

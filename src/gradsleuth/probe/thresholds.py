@@ -18,9 +18,10 @@ OP_SETTLED = 0.05  # As SETTLED, for one op.
 EXPLAINS = 0.5  # An op's own error must be this part of its residual, or the residual is another op's.
 NOTABLE_SHARE = 0.1  # A culprit among several carries at least this part of the whole error.
 LABEL_SUM = 1e-4  # Absolute. Float32 rounding of a long row of labels stays below it.
-# Each source's share of the slope is shrunk to the smallest, but not below this part of the target, where
+# Each source's share of the slope is brought to the smallest, but not below this part of the target, where
 # the rounding of float64 would begin to blur it.
 SMALLEST_SHARE = 1e-4
+MOST_STRETCH = 1024  # The first of the STEPS then still moves a source by only a thousandth of itself.
 WORK_PER_CALL = 500  # Ops, of about 3 ms each, for one gradient call, beside its ends and each new path.
 ENTRIES_PER_OP = 50_000  # So many entries take as long as Python needs for one more op.
 FORWARD_MODE_AGREES = 0.05  # The script's own result is in its own precision.

@@ -15,6 +15,7 @@ _ASKS_FOR_A_GRADIENT = re.compile(
     r"|fit(_generator|_surrogate\w*)?|train(_on_batch|_step|_and_evaluate)?"
 )
 _OTHER_LIBRARIES = ("np", "numpy")
+_SPEAK = ("print", "format", "info", "scalar")
 _RUN_A_SESSION = ("run", "eval")
 _CALLED_BY_THE_CLASS = ("__init__", "__call__", "call")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -131,12 +132,23 @@ class Outlook:
             names |= {node.name for _, node in self._definitions if self._gradient_code(self._body_of(node), names)}
         return names
 
+    def _loop_at(self, filename: str, line: int) -> list[Any]:
+        nodes = ast.walk(self._trees[filename]) if filename in self._trees else ()
+        return [node for node in nodes if isinstance(node, _LOOPS) and node.lineno == line][:1]
+
+    def steers(self, filename: str, line: int) -> bool:
+        """Whether the variable of the loop on this line does more than appear in a message."""
+        for loop in (node for node in self._loop_at(filename, line) if isinstance(node, ast.For)):
+            names, body = set(map(_name, ast.walk(loop.target))) - {""}, list(_executed(loop.body))
+            messages = (n for n in body if isinstance(n, ast.JoinedStr) or _name(getattr(n, "func", loop)) in _SPEAK)
+            spoken = {part for message in messages for part in ast.walk(message)}
+            return any(isinstance(node, ast.Name) and node.id in names and node not in spoken for node in body)
+        return False
+
     def branches(self, filename: str, line: int, sessions: bool) -> list[Lines]:
         """The gradient code of the loop on this line that only some of its turns reach."""
-        tree = self._trees.get(filename)
-        loops = [node for node in ast.walk(tree) if isinstance(node, _LOOPS) and node.lineno == line] if tree else []
         called = self._session_runners() if sessions else set()
-        pending: list[tuple[str, list[Any]]] = [(filename, loops[:1])]
+        pending: list[tuple[str, list[Any]]] = [(filename, self._loop_at(filename, line))]
         followed: set[str] = set()
         found = []
         while pending:

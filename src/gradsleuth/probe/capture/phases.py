@@ -7,6 +7,7 @@ time, so that all runs of a script reach the next phase in the same state.
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ from .sites import Sites
 from .tapes import Tapes
 
 _MOST_CASES = 12  # A list this short holds things to try, such as losses or rates. A longer one holds data.
+_STAGE_KINDS, _MOST_STAGES = (range, enumerate, zip, itertools.product), 4  # More turns are epochs.
 _WINDOWS_FOR_A_BRANCH = 4  # How long a loop goes on, unobserved, for gradient code that only some turns reach.
 _SECONDS_IN_A_CLOSED_LOOP = 10.0  # How long to wait for a loop that cannot be left, as in a library or a graph.
 _ADVICE = "Raise --max-steps to reach it"
@@ -68,7 +70,7 @@ class Phases:
             self._closed.add(loop)
         elif not self.in_a_loop:
             self._next_phase()
-            loop.is_followed = loop.length is not None and loop.length <= _MOST_CASES
+            loop.is_followed = loop.kind is not range and loop.length is not None and loop.length <= _MOST_CASES
         self._active.append(loop)
 
     def _ended(self, event: LoopEnded) -> None:
@@ -92,6 +94,7 @@ class Phases:
         self._overrun += 1
         if not self._limits.leave_loops:
             return
+        self._follow_stages()
         open_loops = [loop for loop in self._active if not loop.is_followed and loop not in self._closed]
         waits = self._overrun <= _WINDOWS_FOR_A_BRANCH * self._limits.max_steps
         unreached = {loop: self._unreached_in(loop) for loop in open_loops}
@@ -112,6 +115,16 @@ class Phases:
         for loop in leaving:
             if not loop.leaving:
                 self._leave(loop, unreached[loop] if loop is open_loops[0] else [])
+
+    def _follow_stages(self) -> None:
+        """A few turns around a training loop, each of which may set it up anew, are phases too."""
+        nest = [loop for loop in self._active if loop not in self._closed]
+        nest = [loop for loop in nest if loop.kind in _STAGE_KINDS or not loop.is_followed]
+        if len(nest) > 1 and nest[0].kind in _STAGE_KINDS:
+            outer = nest[0]
+            outer.length = outer.length or _MOST_STAGES
+            steers = _outlook(len(loops.sources)).steers(outer.filename, outer.line)
+            outer.is_followed = steers and outer.turns + 1 < outer.length <= _MOST_STAGES
 
     def _leave(self, loop: Loop, unreached: list[Lines]) -> None:
         loop.leaving = True

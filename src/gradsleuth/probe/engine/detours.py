@@ -77,8 +77,8 @@ def suspect(oracle: Oracle) -> Detour | None:
         )
 
     entries = _entry_by_entry(oracle)
-    # The script computes in its own precision, where only a move of each source by its full size shows.
-    full = {s: along / oracle.shrunk.get(s, 1.0) for s, along in oracle.direction.items()}
+    # The script computes in its own precision, where only a move of each source by its own size shows.
+    full = {s: along / oracle.factors[s] for s, along in oracle.direction.items()}
     scale = sum(arrays.norm(np.asarray(inner(oracle.gradients[s], along))) ** 2 for s, along in full.items()) ** 0.5
     judge = Roles(span)
     in_float64 = all(escape.value.dtype.real_dtype.size == 8 for escape in inside)

@@ -62,11 +62,11 @@ class Oracle:
             slopes[source], shares[source] = float(terms.sum()), arrays.norm(np.asarray(terms))
         # Each source gets an equal share of the slope, or a large kernel would drown a wrong bias.
         share = max(min(filter(None, shares.values()), default=0.0), thresholds.SMALLEST_SHARE * self.level)
-        self.shrunk = {s: 2.0 ** np.floor(np.log2(share / own)) for s, own in shares.items() if share < own < np.inf}
-        for source, factor in self.shrunk.items():  # By powers of two, which float32 does not round.
-            self.direction[source] = np.asarray(self.direction[source] * float(factor))
-        self.autodiff = float(sum(slope * self.shrunk.get(source, 1.0) for source, slope in slopes.items()))
-        self.scale = float(sum((own * self.shrunk.get(source, 1.0)) ** 2 for source, own in shares.items()) ** 0.5)
+        self.factors = {s: _factor(share, own, self.direction[s]) for s, own in shares.items()}
+        for source, factor in self.factors.items():
+            self.direction[source] = np.asarray(self.direction[source] * factor)
+        self.autodiff = sum(slope * self.factors[source] for source, slope in slopes.items())
+        self.scale = sum((own * self.factors[source]) ** 2 for source, own in shares.items()) ** 0.5
 
     @property
     def tolerance(self) -> float:
@@ -131,6 +131,13 @@ class Oracle:
                     return None
             found[source.name] = listed(np.where(np.abs(right) < 1e-7 * np.abs(right).max(initial=0), 0, right))
         return found
+
+
+def _factor(share: float, own: float, along: Array) -> float:
+    """A power of two, which float32 does not round. A source of tiny values may move by more than its size."""
+    most = min(thresholds.MOST_STRETCH, max(1.0, 1 / (rms(arrays.sample(along, 4096)) or 1.0)))
+    wanted = min(most, share / own) if own else most
+    return float(2.0 ** np.floor(np.log2(wanted))) if 0 < wanted < np.inf else 1.0
 
 
 def _restarted_at_surrogates(span: Span) -> Span:

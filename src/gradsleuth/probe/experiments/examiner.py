@@ -48,7 +48,7 @@ class Examiner:
         at = event.observation.id
         if at not in self._waiting or (event.observation.built_only and self._needs_values):
             return
-        if isinstance(self._search, FindFailure) and not event.observation.error:
+        if isinstance(self._search, FindFailure) != bool(event.observation.error):
             return
         self._waiting.remove(at)
         try:

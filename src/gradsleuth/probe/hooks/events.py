@@ -192,7 +192,8 @@ class Loop:
 
     filename: str
     line: int
-    length: int | None = None  # Of the list or dict that it goes through.
+    kind: type = object  # Of what it goes through.
+    length: int | None = None
     on_leave: Callable[[], None] | None = None  # Of a `fit`, which has no gate.
     turns: int = 0
     leaving: bool = False

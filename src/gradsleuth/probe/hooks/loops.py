@@ -21,8 +21,8 @@ _GATE = "__gradsleuth_loop__"
 # A function may be pickled into a process that has no gate, and scripts use names such as `iter` for themselves.
 _BUILTINS = "__import__('builtins')"
 _THROUGH_THE_GATE = f"{_BUILTINS}.__dict__.get('{_GATE}', {_BUILTINS}.iter)(None)"
+_COUNTED = 10**6
 _FOREVER = "__import__('itertools').repeat(None)"
-_COLLECTIONS = (list, tuple, dict, MappingView)
 
 sources: dict[str, str] = {}  # The text of the user's files, by the path that Python runs them under.
 
@@ -38,7 +38,10 @@ def install(hooks: Hooks, is_users: Callable[[str], bool]) -> None:
         if threading.current_thread() is not threading.main_thread():
             return iter(items)
         frame = sys._getframe(1)
-        loop = Loop(frame.f_code.co_filename, frame.f_lineno, len(items) if isinstance(items, _COLLECTIONS) else None)
+        # `len` refuses a range that is meant to be endless.
+        sized = items[:_COUNTED] if isinstance(items, range) else items
+        length = len(sized) if isinstance(sized, (list, tuple, dict, MappingView, range)) else None
+        loop = Loop(frame.f_code.co_filename, frame.f_lineno, type(items), length)
         return turns(loop, iter(items))
 
     def turns(loop: Loop, items: Iterator[Any]) -> Iterator[Any]:

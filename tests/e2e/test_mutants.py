@@ -1,0 +1,22 @@
+"""A handful of the mutation benchmark's scripts: each style and each fault once."""
+
+import pytest
+
+from benchmarks import mutants, mutation
+from tests.support import MINIMAL, check, write_scenario
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mutants")]
+
+CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(mutants.STYLES, mutants.FAULTS, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mutants")
+    write_scenario(folder / "s", {mutant.name: mutant.text for mutant in CHOSEN})
+    return check(folder, "s", config=MINIMAL + "repeats: 1\n")
+
+
+@pytest.mark.parametrize("mutant", CHOSEN, ids=lambda mutant: mutant.name)
+def test_the_planted_fault_is_located(results, mutant):
+    assert mutation.is_located(mutant, results.script(mutant.name))
