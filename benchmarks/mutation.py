@@ -32,7 +32,7 @@ def mutation(folder: Path) -> Iterator[Result]:
         (scenario / f"{mutant.name}.py").write_text(mutant.text)
     variants = {mutant.name: {"script": f"{mutant.name}.py"} for mutant in faulty + healthy}
     (scenario / "scenario.yaml").write_text(json.dumps({"format": 1, "variants": variants}))
-    check(folder, scenario, {"matrix": AS_WRITTEN, "repeats": 1})
+    check(folder, scenario, {"matrix": AS_WRITTEN, "repeats": 1, "cold_control": "off"})
     scripts = {one["variant"]: one for one in json.loads((folder / "out" / "findings.json").read_text())["scripts"]}
     missed = [mutant.name for mutant in faulty if not is_located(mutant, scripts[mutant.name])]
     cleared = sum(is_all_clear(scripts[mutant.name]) for mutant in faulty)

@@ -23,11 +23,11 @@ FIXED = [f"{name}_fixed" for name, case in EXPECTED.items() if case.get("fixed")
 FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
 UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
 HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]
+ONCE = "repeats: 1\ncold_control: off\n"
 CONFIGS = {
     "default": None,
-    "modes": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, eager, xla]")
-    + "repeats: 1\n",
-    "as_written": MINIMAL.replace("seed: none", "seed: 0") + "repeats: 1\n",
+    "modes": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, eager, xla]") + ONCE,
+    "as_written": MINIMAL.replace("seed: none", "seed: 0") + ONCE,
     "repeated": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, xla]"),
 }
 

@@ -14,7 +14,7 @@ CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(mutants.STYLES
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mutants")
     write_scenario(folder / "s", {mutant.name: mutant.text for mutant in CHOSEN})
-    return check(folder, "s", config=MINIMAL + "repeats: 1\n")
+    return check(folder, "s", config=MINIMAL + "repeats: 1\ncold_control: off\n")
 
 
 @pytest.mark.parametrize("mutant", CHOSEN, ids=lambda mutant: mutant.name)

@@ -43,6 +43,7 @@ class Config(Section):
     cross: AxisNames = ["seed", "device", "mode", "determinism"]
     repeats: int = Field(default=2, ge=1)
     start: Annotated[Literal["fork", "cold"], BeforeValidator(_lower)] = "fork"
+    cold_control: bool = True
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     max_steps: int = Field(default=50, ge=1)
     first_step: int = Field(default=1, ge=1)

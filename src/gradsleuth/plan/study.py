@@ -215,7 +215,7 @@ class Study:
             name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
         )
         controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
-        return _Variant(script, cells, 0 if self.config.start == "cold" else controls)
+        return _Variant(script, cells, controls if self.config.cold_control and self.config.start != "cold" else 0)
 
     def _edited_modules(self, slug: str, variant: str, folder: Path) -> list[str]:
         """Modules that no import statement shows are noted by the worker when a run first loads them."""
