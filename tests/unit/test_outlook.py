@@ -43,6 +43,7 @@ def test_any_run_may_take_a_gradient_once_a_graph_has_one():
     [
         ("if step > 5:\n    learn()", [4]),
         ("if step < 5:\n    continue\nlearn()", [5]),
+        ("if options.penalty:\n    learn()", []),
         ("if FLAG:\n    learn()", []),
         ("if step % 2:\n    print(loss)", []),
     ],

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
+from collections import Counter
 from typing import Any, Iterable, Iterator, NamedTuple
 
 _ASKS_FOR_A_GRADIENT = re.compile(
@@ -68,13 +69,12 @@ class Outlook:
         self._aliases: set[str] = set()  # Names that were given something made from one of them.
         while self._learn_names([node for _, node in everything]):
             pass
-        stored = [_name(node) for _, node in everything if isinstance(getattr(node, "ctx", None), ast.Store)]
+        stored = Counter(_name(node) for _, node in everything if isinstance(getattr(node, "ctx", None), ast.Store))
         counters = (node.target for _, node in everything if isinstance(node, (ast.For, ast.AugAssign)))
-        self._varying = {
-            *(name for name in set(stored) if stored.count(name) > 1),
-            *(_name(part) for target in counters for part in ast.walk(target)),
-            *(node.arg for _, node in everything if isinstance(node, ast.arg) and node.arg not in ("self", "args")),
-        } - {""}
+        self._varying = {name for name, count in stored.items() if count > 1}
+        self._varying.update(_name(part) for target in counters for part in ast.walk(target))
+        self._varying -= {"", "self"}
+        self._parameters = {node.arg for _, node in everything if isinstance(node, ast.arg)}
 
     def _learn_names(self, nodes: list[ast.AST]) -> bool:
         before = len(self._functions) + len(self._aliases)
@@ -169,4 +169,8 @@ class Outlook:
                     yield from (statement.body, statement.orelse, block[index + 1 :] if skips_the_rest else [])
 
     def _may_change(self, test: ast.expr) -> bool:
-        return any(isinstance(node, ast.Call) or _name(node) in self._varying for node in ast.walk(test))
+        """An option, such as `args.penalty` or `self.penalty`, does not."""
+        parts = list(ast.walk(test))
+        owners = {node.value for node in parts if isinstance(node, ast.Attribute)}
+        given = any(isinstance(node, ast.Name) and node.id in self._parameters and node not in owners for node in parts)
+        return given or any(isinstance(node, ast.Call) or _name(node) in self._varying for node in parts)
