@@ -26,7 +26,7 @@ def confirmed(
     loop = f"the loop on line {seen.after_leaving.line}"
     if shows(Row(row.planned, dataclasses.replace(row.run, observations=steps))):
         return finding
-    if any(other.step >= seen.step for other in steps):
+    if any(other.step >= seen.step and not other.built_only for other in steps):
         finding.severity = "note"
         finding.evidence += f" That happens only if {loop} is left early: a run with all of its steps did not show it."
     else:
