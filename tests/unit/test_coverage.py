@@ -42,9 +42,26 @@ def error(w):
         (error, lambda w, weight: tf.reduce_mean(weight * error(w)), []),
         (error, lambda w, old: tf.reduce_mean(error(w) - old), []),
         (id, lambda w, _: tf.reduce_mean(error(w) * error(w).numpy()), [("held_constant", "note")]),
+        (id, lambda w, _: tf.reduce_mean(error(w)) + tf.reduce_mean(tf.round(X @ w)), [("lost_term", "fault")]),
+        (id, lambda w, _: tf.reduce_mean(error(w)) + tf.where(w[0, 0] > 9, 1e6, 0.0), [("lost_term", "note")]),
+        (id, lambda w, _: tf.reduce_mean(error(w)) + tf.Variable(0.0, False).assign(w[0, 0]), [("lost_term", "fault")]),
+        (id, lambda w, _: tf.reduce_mean((X @ w - tf.round(X @ w)) ** 2), []),
         (id, lambda w, _: tf.reduce_sum(w * np.sin(w.numpy())), [("numpy", "fault")]),
     ],
-    ids=["term", "numpy term", "stopped", "target", "factor", "baseline", "numpy factor", "formula"],
+    ids=[
+        "term",
+        "numpy term",
+        "stopped",
+        "target",
+        "factor",
+        "baseline",
+        "numpy factor",
+        "round",
+        "edge",
+        "stored",
+        "wrap",
+        "formula",
+    ],
 )
 def test_what_the_tape_did_not_see_is_judged_by_its_role(before, loss, expected):
     assert [(f.cause, f.severity) for f in findings("wrong_gradient", training(loss, before))] == expected
