@@ -1,5 +1,8 @@
 """Usage errors, `new`, and what `--out` may touch."""
 
+import os
+import sys
+
 import pytest
 
 from tests.support import GRADSLEUTH, ROOT, SNAKEMAKE, SQUARE, check, command, write
@@ -12,6 +15,7 @@ from tests.support import GRADSLEUTH, ROOT, SNAKEMAKE, SQUARE, check, command, w
         (["check", "a.py", "--config", "nope.yaml"], "nope.yaml: No such file"),
         (["check", "a.py", "--config", "bad.yaml"], "bad.yaml:2: matrix.sed: unknown key. Did you mean 'seed'?"),
         (["check", "a.py", "--ignore", "nan"], "--ignore: ignore: 'nan' is not a symptom"),
+        (["check", "a.py", "--ignore", "non_finite:domian"], "not a cause of non_finite. Did you mean 'domain'?"),
         (["check", "a.py", "--python", "/no/python"], "no Python"),
         (["check", "a.py", "--python", "./a.py"], "does not run as a Python"),
         (["check", "a.py", "--profile", "nope"], "no Snakemake profile 'nope'"),
@@ -56,3 +60,24 @@ def test_new_makes_a_scenario_that_checks_clean_with_the_quick_matrix(tmp_path):
     assert set(results.runs.effective_mode) == {"eager", "graph", "xla", "session"}
     assert (set(results.runs.seed), set(results.runs.effective_determinism)) == ({"0", "none"}, {"off", "on"})
     assert (results.folder / "notes.txt").read_text() == "mine"
+
+
+AT_AN_IMPORT = """
+import os, signal, sys
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "{module}" and {trouble})
+from gradsleuth.cli import main
+main()
+"""
+
+
+@pytest.mark.parametrize("module", ["typer", "rich.progress"])
+@pytest.mark.parametrize(
+    ("trouble", "status", "expected"),
+    [("os.kill(os.getpid(), signal.SIGINT)", 130, "Interrupted."), ("1 / 0", 3, "own code failed (ZeroDivisionError")],
+)
+def test_an_early_ctrl_c_or_our_own_crash_is_no_fault(tmp_path, module, trouble, status, expected):
+    program = AT_AN_IMPORT.format(module=module, trouble=trouble)
+    process = command(
+        sys.executable, "-c", program, "check", "a.py", cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}
+    )
+    assert (process.returncode, process.stderr.count("\n"), expected in process.stderr) == (status, 1, True)

@@ -1,6 +1,7 @@
 """Stored runs are reused until what they depend on changes, and survive being interrupted."""
 
 import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -12,6 +13,11 @@ import time
 
 import pytest
 
+from gradsleuth.plan import config, upkeep
+from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.plan.study import LAUNCH_FOLDER, Study
+from gradsleuth.probe import stamps
+from gradsleuth.verdicts import aggregate
 from tests.support import CASES, GRADSLEUTH, MINIMAL, ROOT, SQUARE, Results, check, command, write, write_scenario
 
 
@@ -35,14 +41,14 @@ def test_only_what_is_stale_runs_again(tmp_path):
         (tmp_path / "tool" / name).symlink_to(ROOT / name)
     done = 0
 
-    def new_runs(config):
+    def new_runs(text):
         nonlocal done
         results = check(
             tmp_path,
             "s",
             "--python",
             python,
-            config=config,
+            config=text,
             env=os.environ | {"PYTHONPATH": str(tmp_path / "tool" / "src")},
         )
         assert set(results.runs.outcome) == {"ok"}
@@ -71,8 +77,10 @@ def essence(results):
 
 def start(folder, out):
     words = [GRADSLEUTH, "check", "s", "--config", "study.yaml", "--out", out]
+    env = os.environ | {"TMPDIR": str(folder / "tmp")}
+    (folder / "tmp").mkdir(exist_ok=True)
     return subprocess.Popen(
-        words, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
+        words, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, start_new_session=True
     )
 
 
@@ -100,6 +108,72 @@ def test_ctrl_c_keeps_finished_runs_and_two_commands_finish_the_rest(study):
     assert results.stored_runs() == len(whole.runs)
 
 
+def cut(file):
+    os.truncate(file, file.stat().st_size // 2)
+
+
+def garble(file):
+    file.write_bytes(file.read_bytes().replace(b"1", b"2"))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        *itertools.product(["report.html", "runs.csv", "findings.json", "*/details.json"], [cut, os.remove]),
+        *itertools.product(["**/plan.json", "**/diagnosis.json", "**/*.tensors", "**/*.revision"], [cut, os.remove]),
+        *itertools.product(["**/*.runs.jsonl", "**/*.answers.jsonl", "**/reads/*/*.json"], [cut, os.remove, garble]),
+    ],
+)
+def test_each_kind_of_damage_is_noticed_and_explained(study, tmp_path, monkeypatch, pattern, damage):
+    folder, whole = study
+    copy = shutil.copytree(whole.folder, tmp_path / "out")
+    for name, value in {LAUNCH_FOLDER: str(folder), stamps.DIGESTS: ""}.items():
+        monkeypatch.setenv(name, value)
+
+    def prepare():
+        document = config.read_layers([copy / "gradsleuth-data" / "config.yaml"])
+        return upkeep.prepare(Study(document.overlaid(config.from_values({"results": str(copy)}, "test"))))
+
+    assert (prepare().reused, (copy / "report.html").exists()) == (len(whole.runs), True)
+    for file in copy.glob(pattern):
+        damage(file)
+    assert "cut or missing" in prepare().lines[0] and not (copy / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_a_damaged_folder_mends_itself_and_redoes_only_what_was_lost(study):
+    folder, whole = study
+    copy = shutil.copytree(whole.folder, folder / "damaged")
+    precious = {*copy.glob("**/shards/*"), *copy.glob("**/reads/**/*")}
+    for file in {*copy.rglob("*"), *copy.glob("*/.snakemake/**/*")} - precious:
+        if file.is_file():
+            cut(file)
+    mended = check(folder, "s", config=seeds(20), out="damaged")
+    assert (mended.process.returncode, mended.stored_runs()) == (1, len(whole.runs)), mended.process.stderr
+    assert mended.process.stdout.count("cut or missing") == 1 and essence(mended) == essence(whole)
+    for shard in copy.glob("**/shards/*.jsonl"):
+        cut(shard)
+    mended = check(folder, "s", config=seeds(20), out="damaged")
+    assert mended.process.returncode == 1 and essence(mended) == essence(whole)
+    assert mended.stored_runs() <= len(whole.runs) + 1  # The cut line.
+
+
+def test_our_failure_on_one_script_leaves_the_others_verdict(study, tmp_path, monkeypatch):
+    _, whole = study
+    copy, judge = shutil.copytree(whole.folder, tmp_path / "out"), aggregate.judge
+    monkeypatch.setattr(
+        aggregate,
+        "judge",
+        lambda stored, script, *rest: (
+            judge(stored, script, *rest) if script.variant == "wrong" or not rest[0] else 1 / 0
+        ),
+    )
+    aggregate.write_results(ResultFolder(copy), copy.glob("**/plan.json"))
+    assert Results(copy).script("wrong")["findings"] == whole.script("wrong")["findings"]
+    assert Results(copy).script("fine")["status"] == "not_checked"
+    assert "gradsleuth's own code failed (ZeroDivisionError" in Results(copy).script("fine")["reason"]
+
+
 @pytest.mark.slow
 def test_a_study_killed_at_ten_random_moments_ends_the_same(study):
     folder, whole = study
@@ -114,6 +188,7 @@ def test_a_study_killed_at_ten_random_moments_ends_the_same(study):
         process.wait()
     assert start(folder, "killed").wait() == 1
     assert essence(results) == essence(whole)
+    assert list((folder / "tmp").iterdir()) == []
 
 
 @pytest.mark.slow

@@ -140,3 +140,38 @@ def test_shipped_configs_plan(path, monkeypatch):
 def test_every_key_is_documented():
     documented = set(re.findall(r"^\| `([\w.]+)`", (ROOT / "config" / "README.md").read_text(), re.MULTILINE))
     assert {*Config.model_fields, *AXES, *(f"slurm.{key}" for key in Slurm.model_fields)} <= documented
+
+
+@pytest.mark.parametrize("word", ["null", "~", "NULL"])
+def test_null_keeps_the_default_except_where_it_is_a_value(word):
+    assert (
+        read(f"args: {word}\nresults: {word}\nslurm: {{account: {word}}}\nignore: {word}\nmatrix: {word}") == Config()
+    )
+    assert config.from_assignments([f"results={word}", f"slurm={{account: {word}}}"]).validate(Config) == Config()
+    parsed = read(f"args: [--pool, {word}]\nresults: '{word}'\nmatrix: {{seed: {word}}}")
+    assert (parsed.args, parsed.results, parsed.axes["seed"]) == (["--pool", word], word, ["none"])
+    assert config.from_assignments([f"matrix={{seed: {word}}}"]).validate(Config).axes["seed"] == ["none"]
+
+
+def test_arguments_in_one_text_are_split_as_a_shell_would():
+    assert read("args: --epochs 1 --name 'my run'").args == ["--epochs", "1", "--name", "my run"]
+    assert refusal("args: --name 'my") == "my.yaml:1: args: No closing quotation"
+
+
+def test_a_cause_to_ignore_must_exist():
+    assert "'custom_gradent' is not a cause of wrong_gradient. Did you mean 'custom_gradient'?" in refusal(
+        "ignore: wrong_gradient:custom_gradent"
+    )
+    assert "is not a cause of zero_gradient" in refusal("ignore: zero_gradient:unseeded")
+    assert read("ignore: [rounding:threads, Non-Finite:Infinite-Slope]").ignore == [
+        "rounding:threads",
+        "non_finite:infinite_slope",
+    ]
+
+
+def test_every_documented_cause_can_be_ignored():
+    sections = re.split(r"^## `(\w+)`", (ROOT / "docs" / "symptoms.md").read_text(), flags=re.MULTILINE)[1:]
+    for symptom, text in zip(sections[::2], sections[1::2], strict=True):
+        causes = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`[^|]*)", text, re.MULTILINE)))
+        patterns = [f"{symptom}:{cause}" for cause in causes]
+        assert read(f"ignore: {patterns}").ignore == patterns

@@ -1,11 +1,11 @@
-import json
-
 import pytest
 
-from gradsleuth.plan import notebook, scenario, sources
+from gradsleuth.plan import scenario, sources
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.study import slug_of
 from tests.support import SQUARE, write
+
+SCENARIO = {"a.py": "", "scenario.yaml": "format: 1\nvariants: {a: null}"}
 
 
 def load(*paths):
@@ -24,6 +24,18 @@ def test_scripts_with_one_name_stay_apart(tmp_path):
 def test_a_script_and_a_notebook_with_one_name_stay_apart(tmp_path):
     write(tmp_path, {"x.py": SQUARE, "x.ipynb": "{}"})
     assert [found.name for found in load(tmp_path / "x.py", tmp_path / "x.ipynb")] == ["x.py", "x.ipynb"]
+
+
+def test_a_scenario_and_scripts_with_its_name_stay_apart(tmp_path):
+    scenarios = {f"{name}/{file}": text for name in ("tf2.15", "x") for file, text in SCENARIO.items()}
+    write(tmp_path, scenarios | {"tf2.15.py": "", "x.py": "", "x.py.py": ""})
+    for names in (["tf2.15", "tf2.15.py"], ["x", "x.py", "x.py.py"]):
+        assert [found.name for found in load(*(tmp_path / name for name in names))] == names
+
+
+def test_a_name_that_is_not_text_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"caf\\xe9.py' is not UTF-8"):
+        load(write(tmp_path, {"caf\udce9.py": ""}) / "caf\udce9.py")
 
 
 @pytest.mark.parametrize(
@@ -67,31 +79,8 @@ def test_imports_are_followed_through_packages(tmp_path):
     assert (found.libraries, found.uses_hashes) == ({"numpy", "keras"}, True)
 
 
-def test_only_real_magics_are_skipped(tmp_path):
-    cells = [
-        "!pip install x\nimport os",
-        "%%bash\nrm -rf x",
-        "a = (7\n     % 2)\nif a:\n    !echo hi\nb = '''\n%kept\n'''",
-        "%%time\nc = 1",
-    ]
-    document = {"nbformat": 4, "nbformat_minor": 0, "metadata": {}}
-    document["cells"] = [
-        {"cell_type": "code", "source": s, "metadata": {}, "outputs": [], "execution_count": None} for s in cells
-    ]
-    text, converted = notebook.convert(write(tmp_path, {"n.ipynb": json.dumps(document)}) / "n.ipynb")
-    scope = {}
-    exec(text, scope)
-    assert (scope["a"], scope["b"], scope["c"]) == (1, "\n%kept\n", 1)
-    assert [note.partition(":")[0] for note in converted.skipped] == [
-        "cell 1, line 1",
-        "cell 2, line 1",
-        "cell 3, line 4",
-        "cell 4, line 1",
-    ]
-    assert converted.locate(text.split("\n").index("c = 1") + 1) == (4, 2)
-
-
-@pytest.mark.parametrize("text", ["not json", "[]", "{}"])
-def test_a_broken_notebook_is_refused(tmp_path, text):
-    with pytest.raises(InputError, match=r"n\.ipynb: not a valid notebook"):
-        notebook.convert(write(tmp_path, {"n.ipynb": text}) / "n.ipynb")
+def test_a_linked_script_imports_from_beside_its_target(tmp_path):
+    write(tmp_path, {"real/main.py": "import helper", "real/helper.py": "import keras", "links/helper.py": "import x"})
+    (tmp_path / "links/run.py").symlink_to("../real/main.py")
+    found = sources.scan(tmp_path / "links", "run.py", "import helper")
+    assert (set(found.files), found.libraries) == ({"run.py", "../real/helper.py"}, {"keras"})

@@ -11,17 +11,19 @@ from typing import Any
 
 import yaml
 
-from gradsleuth.cli import progress
-from gradsleuth.plan import config, environments, scenario
+from gradsleuth.cli import exits, progress
+from gradsleuth.cli.exits import NOT_ALL_CHECKED
+from gradsleuth.plan import config, environments, protection, scenario, upkeep
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import LAUNCH_FOLDER, Study
 from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import machine
+from gradsleuth.probe import machine, scratch
 from gradsleuth.probe.store import write_atomically
 
-NOT_ALL_CHECKED = 3
-INTERRUPTED = 130
+# Snakemake makes a temporary folder as it starts, which a kill would leave behind. So it makes it among ours.
+_SNAKEMAKE = "import sys, tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
+_SNAKEMAKES_TEMPORARY = "tmp"
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Options:
 
 def run(options: Options) -> int:
     os.environ[LAUNCH_FOLDER] = str(Path.cwd())
+    if "PYTHONPATH" in os.environ:  # The workflow runs in another folder.
+        os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
     profile = _find_profile(options.profile) if options.profile else None
     on_cluster = profile is not None and _submits_jobs(profile)
     study = Study(_document(options, on_cluster))
@@ -50,18 +54,26 @@ def run(options: Options) -> int:
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
     folder.claim()
+    for line in upkeep.prepare(study).lines:
+        print(line, flush=True)
+    for line in protection.warnings(study):
+        print(line, file=sys.stderr)
     write_atomically(folder.data / "config.yaml", _portable(study))
+    scratch.remove(folder.data / _SNAKEMAKES_TEMPORARY)
+    (folder.data / _SNAKEMAKES_TEMPORARY).mkdir(exist_ok=True)
     log = folder.data / "snakemake.log"
     with log.open("wb") as output:
         workflow = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, preexec_fn=_end_with_us
         )
         try:
+            before = signal.signal(signal.SIGINT, signal.default_int_handler)
             progress.follow(workflow, study, total)
+            signal.signal(signal.SIGINT, before)
         except KeyboardInterrupt:
             _stop(workflow)
-            print("Interrupted. The same command goes on from here.", file=sys.stderr)
-            return INTERRUPTED
+            exits.interrupted()
+    scratch.sweep()
     return _conclude(folder, workflow.returncode, log)
 
 
@@ -119,13 +131,15 @@ def _portable(study: Study) -> str:
         "scenarios": [str(path) for path in paths],
         "results": "..",  # Whatever the folder is called, and wherever it is moved.
         "matrix": study.config.axes | {"env": envs},
+        "writable": [environments.absolute(one) for one in study.config.writable],
     }
     return yaml.safe_dump(values, sort_keys=False)
 
 
 def _snakemake(study: Study, profile: Path | None, on_cluster: bool, cores: int | None) -> list[str]:
     data = study.folder.data.resolve()
-    command = [sys.executable, "-m", "snakemake", "--snakefile", str(environments.WORKFLOW / "Snakefile")]
+    command = [sys.executable, "-c", _SNAKEMAKE, str(data / _SNAKEMAKES_TEMPORARY)]
+    command += ["--snakefile", str(environments.WORKFLOW / "Snakefile")]
     command += ["--directory", str(data), "--configfile", str(data / "config.yaml")]
     command += ["--workflow-profile", str(environments.WORKFLOW / "profiles" / "default")]
     command += ["--profile", str(profile) if profile else "none"]
@@ -146,8 +160,8 @@ def _end_with_us() -> None:
 
 
 def _stop(workflow: "subprocess.Popen[bytes]") -> None:
-    workflow.send_signal(signal.SIGINT)  # Snakemake then cancels its cluster jobs.
     try:
+        workflow.send_signal(signal.SIGINT)  # Snakemake then cancels its cluster jobs.
         workflow.wait(30)
     except (subprocess.TimeoutExpired, KeyboardInterrupt):
         workflow.kill()
@@ -161,11 +175,17 @@ def _conclude(folder: ResultFolder, status: int, log: Path) -> int:
     )
     if status:
         print(f"Part of the workflow failed; the same command does what is missing. See {log}", file=sys.stderr)
-        for line in _job_errors(folder) or log.read_text(errors="replace").splitlines()[-5:]:
+        for line in _job_errors(folder) or _last_words(log):
             print(f"  {line}", file=sys.stderr)
     if not fresh:
         return NOT_ALL_CHECKED
     return terminal.print_summary(folder, brief=False).exit_code or (NOT_ALL_CHECKED if status else 0)
+
+
+def _last_words(log: Path) -> list[str]:
+    """Without the frames of a traceback."""
+    lines = log.read_text(errors="replace").splitlines()[-5:]
+    return [line for line in lines if line and not line.startswith(("Traceback", " "))]
 
 
 def _job_errors(folder: ResultFolder) -> list[str]:

@@ -13,6 +13,7 @@ from gradsleuth.diagnosis import attribution, diagnose, pairs
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Ask, Lab, Worker
 from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.plan import upkeep
 from gradsleuth.plan.study import Place
 from gradsleuth.probe import machine
 from gradsleuth.probe.records import NEEDS_MEMORY, Script
@@ -60,6 +61,7 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
             sys.exit(f"gradsleuth: {lab.lost.reason}")
         if lab.killed and attempt <= stored.plan.retries:
             sys.exit(NEEDS_MEMORY)
+        upkeep.note_answers(target, None if lab.unfinished else lab.count)
         write_atomically(target, result)
     except OSError as error:
         sys.exit(f"gradsleuth: {error}")

@@ -33,6 +33,7 @@ class Lab(Archive, contextlib.ExitStack):
         Archive.__init__(self, shards)
         contextlib.ExitStack.__init__(self)
         self.killed = False
+        self.unfinished = False  # An answer was not worth storing.
         self.lost: Lost | None = None
         self._start_worker = start_worker
         self._writer = store.ShardWriter(shards, "answers")
@@ -52,10 +53,16 @@ class Lab(Archive, contextlib.ExitStack):
                 self._keep(order.key, line)
         return super().ask(order)
 
+    @property
+    def count(self) -> int:
+        return len(self._lines)
+
     def _keep(self, key: str, line: bytes) -> None:
         self._lines[key] = line
-        if from_tagged(line).ending.killed:  # With more memory it may finish.
-            self.killed = True
+        ending = from_tagged(line).ending
+        self.killed |= ending.killed  # With more memory it may finish.
+        if ending.killed or ending.outcome == "missing":
+            self.unfinished = True
             return
         with self._lock:
             self._writer.add_record(line.decode().rstrip("\n"))
@@ -94,7 +101,7 @@ class Worker:
     def _read(self) -> None:
         for line in self._process.stdout or ():
             if line.endswith(b"\n"):
-                self._waiting.pop(store.key_of(line)).set_result(line)
+                self._waiting.pop(store.key_of(line)).set_result(store.as_unicode(line))
         self._ended = True
         for answer in list(self._waiting.values()):
             answer.set_result(None)

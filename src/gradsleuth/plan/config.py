@@ -1,5 +1,6 @@
 """The config: every key, its default, and where values come from."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from gradsleuth.plan import yaml_file
 from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.fields import AxisNames, AxisValues, Ignores, Texts
+from gradsleuth.plan.fields import Arguments, AxisNames, AxisValues, Ignores, Texts
 from gradsleuth.plan.yaml_file import Document, Section
 from gradsleuth.probe.records import Limits
 
@@ -47,7 +48,8 @@ class Config(Section):
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     max_steps: int = Field(default=50, ge=1)
     first_step: int = Field(default=1, ge=1)
-    args: Texts = []
+    args: Arguments = []
+    writable: Texts = []
     ignore: Ignores = []
     max_log_bytes: int = Field(default=64_000, ge=1000)
     max_tensor_bytes: int = Field(default=32_000_000, ge=0)
@@ -76,8 +78,10 @@ def from_assignments(assignments: Iterable[str]) -> Document:
     for assignment in assignments:
         key, _, text = assignment.partition("=")
         structured = text.lstrip().startswith(("[", "{", "'", '"'))
-        value = yaml_file.parse(f"value: {text}", f"--config {key}").data["value"] if structured else text
         *parents, last = key.split(".")
+        value: Any = None if text and yaml_file.is_null(text, (*parents, last)) else text
+        if structured:
+            value = yaml_file.parse(f"{json.dumps(last)}: {text}", f"--config {key}").data[last]
         data: dict[str, Any] = {last: value}
         for parent in reversed(parents):
             data = {parent: data}

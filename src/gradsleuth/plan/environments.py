@@ -19,6 +19,7 @@ WORKFLOW = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.pa
 _LIST_PACKAGES = """
 import os, sys
 print(sys.version_info[0] * 100 + sys.version_info[1], sys.version.split()[0])
+print(ascii(sys.path[1:]))
 for folder in sys.path[1:]:
     if os.path.isdir(folder):
         print(sorted(name for name in os.listdir(folder) if name.endswith((".dist-info", ".egg-info"))))

@@ -1,5 +1,6 @@
 """Field types that the config and scenario files share."""
 
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -45,11 +46,19 @@ _symptom = name_in("a symptom", tuple(SYMPTOMS))
 
 
 def parse_ignore(text: str) -> str:
-    symptom, colon, cause = text.partition(":")
-    return _symptom(symptom) + colon + cause.strip().lower()
+    word, colon, cause = text.partition(":")
+    symptom = _symptom(word)
+    causes = tuple(AXES) if symptom == "rounding" else SYMPTOMS[symptom].causes
+    return f"{symptom}:{name_in(f'a cause of {symptom}', causes)(cause)}" if colon else symptom
+
+
+def _as_arguments(value: Any) -> Any:
+    """One text is split as a shell would."""
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Arguments = Annotated[list[str], BeforeValidator(_as_arguments)]
 Symptoms = Annotated[
     list[Annotated[str, AfterValidator(_symptom)]], BeforeValidator(_as_words), AfterValidator(_without_repeats)
 ]

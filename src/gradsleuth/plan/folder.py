@@ -1,5 +1,6 @@
 """The layout of a result folder, who owns it, and who may write to it now."""
 
+import contextlib
 import fcntl
 import os
 import sys
@@ -8,9 +9,11 @@ from pathlib import Path
 
 from gradsleuth.plan.errors import InputError
 from gradsleuth.probe.records import FORMAT
+from gradsleuth.probe.stamps import DATA_FOLDER
 from gradsleuth.probe.store import write_atomically
 
 _LOCK_HELD = "GRADSLEUTH_HOLDS_LOCK"
+_STARTS_OF_FINDINGS = (b'{"format":1,"scripts":[{"scenario":', b'{"format":1,"symptoms":["none_gradient",')
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class ResultFolder:
 
     @property
     def data(self) -> Path:
-        return self.root / "gradsleuth-data"
+        return self.root / DATA_FOLDER
 
     @property
     def details(self) -> Path:
@@ -48,24 +51,38 @@ class ResultFolder:
     def scenario(self, slug: str) -> Path:
         return self.data / "scenarios" / slug
 
+    @property
+    def _format(self) -> str | None:
+        """None if the file is missing or cut."""
+        text = self._format_file.read_text(errors="replace").strip() if self._format_file.is_file() else ""
+        return text if text.isdigit() else None
+
+    def _looks_ours(self) -> bool:
+        """Any one of these will do, because a damaged folder lacks some."""
+        if self._format_file.is_file() or any(self.data.glob("scenarios/*/plan.json")):
+            return True
+        with contextlib.suppress(OSError), self.findings.open("rb") as findings:
+            return b"".join(findings.read(100).split()).startswith(_STARTS_OF_FINDINGS)
+        return False
+
     def check_readable(self) -> None:
-        if not self._format_file.is_file():
+        if not self._looks_ours():
             raise InputError(f"{self.root}: not a gradsleuth result folder: {self._format_file} is missing.")
-        found = self._format_file.read_text().strip()
-        if found != str(FORMAT):
-            raise InputError(f"{self._format_file}: format {found} needs a newer gradsleuth; this reads {FORMAT}.")
+        if self._format not in (None, str(FORMAT)):
+            raise InputError(
+                f"{self._format_file}: format {self._format} needs a newer gradsleuth; this reads {FORMAT}."
+            )
 
     def check_ours(self) -> None:
-        if self._format_file.is_file():
-            self.check_readable()
-            return
         taken = [path for path in (self.report, self.runs, self.findings, self.reproducers) if os.path.lexists(path)]
         if self.data.is_dir() and any(
-            not entry.name.startswith((".format", "format")) for entry in self.data.iterdir()
+            not entry.name.startswith((".format", "format", "lock")) for entry in self.data.iterdir()
         ):
             taken.append(self.data)
-        # Another command may have claimed the folder while we looked.
-        if taken and not self._format_file.is_file():
+        # Asked last, because another command may have claimed the folder while we looked.
+        if self._looks_ours():
+            self.check_readable()
+        elif taken:
             raise InputError(f"{taken[0]}: this is not ours, and would be overwritten. Choose another result folder.")
 
     def claim(self) -> None:
@@ -77,7 +94,7 @@ class ResultFolder:
         if os.environ.get(_LOCK_HELD) == str(self.data.resolve()):
             return  # `gradsleuth check` took it before it started Snakemake.
         try:
-            if not self._format_file.is_file():
+            if self._format is None:
                 write_atomically(self._format_file, f"{FORMAT}\n")
             lock = os.open(self.data / "lock", os.O_RDWR | os.O_CREAT)
             try:

@@ -1,6 +1,7 @@
 """`gradsleuth new`: a scenario folder around a script."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def create(folder: Path, script: Path) -> None:
         raise InputError(f"{script}: no such script.")
     text = notebook.convert(script)[0] if script.suffix.lower() == ".ipynb" else sources.read_source(script)
     for name in sources.scan(script.parent, script.name, text).files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(script.parent / name, folder / name)
+        source = Path(os.path.normpath(script.parent.resolve() / name))
+        copy = folder / (name if name == script.name else source.relative_to(script.resolve().parent))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, copy)
     title, name = (json.dumps(text, ensure_ascii=False) for text in (folder.name, script.name))
     (folder / FILE_NAME).write_text(_TEMPLATE.format(title=title, script=name), encoding="utf-8")

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, field_validator
 
 from gradsleuth.plan import yaml_file
 from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.fields import AxisValues, Ignores, Symptoms, Texts
+from gradsleuth.plan.fields import Arguments, AxisValues, Ignores, Symptoms, Texts
 from gradsleuth.plan.yaml_file import Section
 
 FILE_NAME = "scenario.yaml"
@@ -26,7 +25,7 @@ class Expectation(Section):
 
 class Variant(Section):
     script: str
-    args: Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)] = []
+    args: Arguments = []
     inputs: Texts = []
     ignore: Ignores = []
     expect: Annotated[list[Expectation], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = []
@@ -64,6 +63,9 @@ class Scenario(BaseModel):
 def discover(patterns: list[str], args: list[str], where: str) -> list[Scenario]:
     """Load the folders, scripts and globs. Bare scripts get `args`."""
     paths = locate(patterns, where)
+    for text in (*map(str, paths), *args):
+        if os.fsencode(text).decode("utf-8", "replace") != text:
+            raise InputError(f"{where}: {os.fsencode(text)!r} is not UTF-8, so it cannot be put in the results.")
     return [
         _load_folder(name, path) if path.is_dir() else _load_script(name, path, args)
         for name, path in zip(_distinct_names(paths), paths, strict=True)
@@ -87,23 +89,20 @@ def _expand(pattern: str, where: str) -> list[Path]:
 
 def _distinct_names(paths: list[Path]) -> list[str]:
     """Name each by its last part, and by as many more as tell it from the others."""
-    stems = Counter(path.with_suffix("") for path in paths)
-
-    def name(path: Path, parts: int) -> str:
-        bare = path.with_suffix("") if stems[path.with_suffix("")] == 1 and path.is_file() else path
-        return "/".join(bare.parts[1:][-parts:])
-
+    parts = [(path.with_suffix("") if path.is_file() else path).parts[1:] for path in paths]
+    while len(counts := Counter(parts)) < len(parts):  # These keep their suffix. The paths themselves all differ.
+        parts = [path.parts[1:] if counts[one] > 1 else one for one, path in zip(parts, paths, strict=True)]
     depths = [1] * len(paths)
     while True:
-        names = [name(path, depth) for path, depth in zip(paths, depths, strict=True)]
-        counts = Counter(names)
-        if len(counts) == len(names):
+        names = ["/".join(one[-depth:]) for one, depth in zip(parts, depths, strict=True)]
+        shared = Counter(names)
+        if len(shared) == len(names):
             return names
-        depths = [depth + (counts[n] > 1) for depth, n in zip(depths, names, strict=True)]
+        depths = [depth + (shared[name] > 1) for depth, name in zip(depths, names, strict=True)]
 
 
 def _load_script(name: str, path: Path, args: list[str]) -> Scenario:
-    if path.suffix.lower() not in (*SCRIPT_SUFFIXES, ""):
+    if path.suffix.lower() not in (*SCRIPT_SUFFIXES, ".pyw", ""):
         raise InputError(f"{path}: expected a Python script, a notebook or a scenario folder.")
     file = ScenarioFile(format=1, variants={path.stem: Variant(script=path.name, args=args)})
     return Scenario(name=name, folder=path.parent, file=file)

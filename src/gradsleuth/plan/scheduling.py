@@ -1,13 +1,16 @@
 """The study as Snakemake sees it: files, threads and resources for each job."""
 
+import os
 import shlex
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.plan import config, environments
+from gradsleuth.plan import config, environments, protection, upkeep
 from gradsleuth.plan.axes import device_kind
 from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import Execution, Place, Study
+from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Place, Study
 
 LAUNCHER = environments.PACKAGE / "probe" / "launch.py"
 _CLUSTER_RESOURCES = ("slurm_account", "slurm_partition", "slurm_extra", "gres", "gpu", "gpu_model")
@@ -18,6 +21,8 @@ _RUNS_WORTH_A_CORE = 60
 
 def study_of(workflow: Any) -> Study:
     """Read the config from its own text: Snakemake's copy has lost its lines, and `2.20` has become 2.2."""
+    if LAUNCH_FOLDER in os.environ:
+        tempfile.tempdir = None  # `gradsleuth check` chose one for Snakemake's start. Jobs get the usual one.
     settings = workflow.config_settings
     default = [path for path in [Path("config/config.yaml")] if path.is_file()]
     document = config.read_layers(map(Path, settings.configfiles) if settings.configfiles else default)
@@ -40,6 +45,9 @@ def study_of(workflow: Any) -> Study:
             study.folder.check_ours()
         else:
             study.folder.claim()
+            if LAUNCH_FOLDER not in os.environ:  # `gradsleuth check` has done this.
+                for line in upkeep.prepare(study).lines + protection.warnings(study):
+                    print(line, file=sys.stderr)
     return study
 
 

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib.util
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,21 +35,23 @@ def read_source(path: Path) -> str:
 
 
 def scan(folder: Path, entry: str, text: str) -> Sources:
-    """Follow the script's imports through the modules and packages beside it."""
+    """Follow the script's imports through the modules and packages beside it, or beside its target if it is a link."""
+    beside = (folder / entry).resolve().parent
+    prefix = os.path.relpath(beside, folder.resolve())
     sources = Sources({entry: text})
-    pending = [entry]
+    pending = [(entry, text)]
     while pending:
-        name = pending.pop()
-        for node in _nodes(sources.files[name]):
+        name, code = pending.pop()
+        for node in _nodes(code):
             sources.uses_hashes |= depends_on_hashes(node)
             for module in _imported(node, name):
-                found = list(_files_of(folder, module))
+                found = list(_files_of(beside, module))
                 if not found and module:
                     sources.libraries.add(module[0])
                 for file in found:
-                    if file not in sources.files:
-                        sources.files[file] = read_source(folder / file)
-                        pending.append(file)
+                    if (key := os.path.normpath(os.path.join(prefix, file))) not in sources.files:
+                        sources.files[key] = read_source(beside / file)
+                        pending.append((file, sources.files[key]))
     return sources
 
 

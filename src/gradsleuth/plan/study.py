@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gradsleuth.plan import code, environments, matrix, notebook, scenario, sources
+from gradsleuth.plan import code, environments, matrix, notebook, revisions, scenario, sources
 from gradsleuth.plan.axes import device_kind
 from gradsleuth.plan.config import Config
 from gradsleuth.plan.errors import InputError
@@ -73,6 +73,7 @@ class Place:
 @dataclass(frozen=True)
 class _Variant:
     script: Script
+    shown_path: str
     notebook: notebook.Notebook | None
     controls: int
 
@@ -121,18 +122,18 @@ class Study:
 
     def plan_request(self, slug: str) -> str:
         """What `write_plan` needs. It changes whenever the plan would, without expanding the runs."""
-        scripts = [variant.script for variant in self._read_variants(slug)]
         request = {
             "config": self._planned_config,
             "scenario": self.scenarios[slug].model_dump(mode="json", exclude_defaults=True),
             "execution": vars(self.execution()),
-            "digest": digest_of(self._place_digests, code.digest("plan"), scripts),
+            "digest": digest_of(self._place_digests(self.execution().cluster), code.digest("plan"), self.scripts(slug)),
         }
         return json.dumps(request)
 
-    def plan(self, slug: str) -> ScenarioPlan:
-        variants = self._read_variants(slug)
-        runs = [run for variant in variants for run in self._runs(slug, variant)]
+    def plan(self, slug: str, execution: Execution | None = None) -> ScenarioPlan:
+        execution = execution or self.execution()
+        variants, digests = self._read_variants(slug), self._place_digests(execution.cluster)
+        runs = [run for variant in variants for run in self._runs(slug, variant, digests)]
         dealt: Counter[Place] = Counter()
         for run in runs:
             place = Place.of(run.setting)
@@ -143,13 +144,13 @@ class Study:
         return ScenarioPlan(
             scenario=self.scenarios[slug],
             scripts=[variant.script for variant in variants],
-            shown_paths={variant.script.variant: _shown(variant.script.path) for variant in variants},
+            shown_paths={variant.script.variant: variant.shown_path for variant in variants},
             notebooks={variant.script.variant: variant.notebook for variant in variants if variant.notebook},
             ignore=self.config.ignore,
             limits=self.config.limits,
             probe=code.recording(),
-            cluster=self.execution().cluster,
-            retries=self.execution().retries,
+            cluster=execution.cluster,
+            retries=execution.retries,
             runs=runs,
         )
 
@@ -165,11 +166,14 @@ class Study:
         return self.config.model_dump(exclude={"scenarios", "slurm", "args"}) | {"matrix": self.config.axes}
 
     @functools.cached_property
-    def _place_digests(self) -> dict[str, str]:
+    def _gpu_models(self) -> list[str]:
+        return [card.model for card in machine.visible_cards()]
+
+    def _place_digests(self, cluster: bool) -> dict[str, str]:
         """What a stored run depends on, apart from its script and setting."""
         limits = self.config.limits
         # Runs that were skipped for want of a GPU become stale when one appears.
-        gpus = "cluster" if self.execution().cluster else [card.model for card in machine.visible_cards()]
+        gpus = "cluster" if cluster else self._gpu_models
         return {
             slug: digest_of(
                 self.environments[place.env].digest,
@@ -180,7 +184,7 @@ class Study:
             for slug, place in self.places.items()
         }
 
-    def _runs(self, slug: str, variant: _Variant) -> Iterator[PlannedRun]:
+    def _runs(self, slug: str, variant: _Variant, digests: dict[str, str]) -> Iterator[PlannedRun]:
         config, script = self.config, variant.script
         cold = config.start == "cold"
         control = matrix.control(config.axes)
@@ -190,7 +194,7 @@ class Study:
             # Controls are numbered on their own, so that more repeats leave them as they are.
             number = repeat - config.repeats if repeat >= config.repeats else repeat
             run_id = digest_of(self.scenarios[slug].name, script.variant, setting, number, starts_cold)
-            key = digest_of(run_id, script.digest, self._place_digests[Place.of(setting).slug])
+            key = digest_of(run_id, script.digest, script.revision, digests[Place.of(setting).slug])
             yield PlannedRun(run_id, key, script.variant, setting, repeat, starts_cold)
 
     def _read_variants(self, slug: str) -> list[_Variant]:
@@ -201,7 +205,8 @@ class Study:
 
     def _read_variant(self, slug: str, name: str, variant: Variant) -> _Variant:
         folder = self.scenarios[slug].folder
-        path = Path(os.path.abspath(folder / variant.script))
+        given = Path(os.path.abspath(folder / variant.script))
+        path = given.parent.resolve() / given.name
         if path.suffix.lower() == ".ipynb":
             entry = f"{path.name}.py"
             text, cells = notebook.convert(path)
@@ -209,33 +214,28 @@ class Study:
             entry, text, cells = path.name, sources.read_source(path), None
         found = sources.scan(path.parent, entry, text)
         inputs = [sources.fingerprint(file) for name in variant.inputs for file in scenario.input_files(folder, name)]
-        digest = digest_of(found.files, variant.args, inputs, self._edited_modules(slug, name, path.parent))
+        digest = digest_of(found.files, variant.args, inputs)
         launch_folder = os.environ.get(LAUNCH_FOLDER)
         script = Script(
             name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
         )
+        script.writable = [environments.absolute(one) for one in self.config.writable]
+        script.revision = revisions.current(self.folder.scenario(slug), script)
         controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
-        return _Variant(script, cells, controls if self.config.cold_control and self.config.start != "cold" else 0)
+        wants_controls = self.config.cold_control and self.config.start != "cold"
+        return _Variant(script, _shown(given), cells, controls if wants_controls else 0)
 
-    def _edited_modules(self, slug: str, variant: str, folder: Path) -> list[str]:
-        """Modules that no import statement shows are noted by the worker when a run first loads them."""
-        edited = []
-        for note in sorted((self.folder.scenario(slug) / "modules").glob("*.json")):
-            noted = json.loads(note.read_text())
-            path = folder / noted["file"]
-            now = digest_of(path.read_bytes().hex()) if path.is_file() else "gone"
-            if noted["variant"] == variant and now != noted["digest"]:
-                edited.append(now)
-        return edited
+    def scripts(self, slug: str) -> list[Script]:
+        return [variant.script for variant in self._read_variants(slug)]
 
 
 def write_plan(request: str, target: Path) -> None:
     given = json.loads(request)
     only = Scenario.model_validate(given["scenario"])
-    study = Study(Document(given["config"]), execution=lambda: Execution(**given["execution"]), only=only)
-    write_atomically(target, study.plan(slug_of(only.name)).model_dump_json())
+    study = Study(Document(given["config"]), only=only)
+    write_atomically(target, study.plan(slug_of(only.name), Execution(**given["execution"])).model_dump_json())
 
 
-def _shown(path: str) -> str:
+def _shown(path: Path) -> str:
     here = Path(os.environ.get(LAUNCH_FOLDER, Path.cwd()))
-    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -19,6 +19,8 @@ MAX_DEPTH = 20
 MAX_VALUES = 200_000
 
 _HINTS = {"\t": " Indent with spaces, not tabs.", "```": " Remove the Markdown fence."}
+_NULLS = ("~", "null", "Null", "NULL")
+_HOLD_AXES = ("matrix", "when")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 KeyPath = tuple[str | int, ...]
 
@@ -93,6 +95,12 @@ def _merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def is_null(text: str, path: KeyPath) -> bool:
+    """In a list the word stands for itself, and for an axis it means `none`."""
+    is_word = bool(path) and (isinstance(path[-1], int) or (len(path) > 1 and path[-2] in _HOLD_AXES))
+    return not text or (text in _NULLS and not is_word)
+
+
 def decode(raw: bytes) -> str:
     """Text as editors save it: UTF-8 with or without a BOM, UTF-16 with one, or Windows-1252."""
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -160,7 +168,7 @@ class _Builder:
         if depth > MAX_DEPTH:
             raise InputError(f"{self._at(node)}: nested deeper than {MAX_DEPTH} levels once aliases are expanded.")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.value == "" and not node.style else node.value
+            return None if not node.style and is_null(node.value, path) else node.value
         if isinstance(node, yaml.SequenceNode):
             self.places.update({(*path, i): self._at(item) for i, item in enumerate(node.value)})
             return [self.build(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]

@@ -1,17 +1,24 @@
 """Append-only shards of finished work, which survive a kill at any moment.
 
 Each writer has files of its own, so nothing is ever appended after a torn record.
-`*.jsonl` holds one record per line. `*.tensors` holds blobs, each after a line "KEY LENGTH";
-a blob is a sequence of arrays in NumPy's `.npy` format.
+`*.jsonl` holds one record per line, with a checksum.
+`*.tensors` holds blobs, each after a line "KEY LENGTH"; a blob is a sequence of arrays in
+NumPy's `.npy` format.
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 import uuid
+import zlib
 from pathlib import Path
 from typing import IO, Iterator
+
+_CHECKSUM = re.compile(rb',"crc":"([0-9a-f]{8})"}\n')
+_CHECKSUM_BYTES = 19
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -34,8 +41,27 @@ def stored_lines(folder: Path, kind: str) -> Iterator[tuple[str, bytes]]:
     """Each record's key and JSON, oldest shard first. Records start with their key."""
     for shard in sorted(folder.glob(f"*.{kind}.jsonl")):
         for line in whole_lines(shard):
-            if line.startswith(b'{"key":"') and b"\0" not in line:
-                yield key_of(line), line
+            record = _verified(line)
+            if record and record.startswith(b'{"key":"'):
+                yield key_of(record), record
+
+
+def _verified(line: bytes) -> bytes | None:
+    checksum = _CHECKSUM.fullmatch(line[-_CHECKSUM_BYTES:])
+    if checksum:
+        record = line[:-_CHECKSUM_BYTES] + b"}"
+        return record if zlib.crc32(record) == int(checksum[1], 16) else None
+    try:  # The first release wrote none.
+        return None if "crc" in json.loads(line) else as_unicode(line)
+    except (ValueError, TypeError):
+        return None
+
+
+def as_unicode(record: bytes) -> bytes:
+    """Python's JSON may hold lone surrogates, from file names that are not UTF-8. Other parsers refuse them."""
+    if b"\\ud" not in record:
+        return record
+    return json.dumps(json.loads(record), ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
 
 
 def key_of(line: bytes) -> str:
@@ -59,7 +85,7 @@ def index_blobs(path: Path) -> Iterator[tuple[str, int, int]]:
             offset, length = stream.tell(), int(words[1])
             if offset + length > size:
                 return
-            yield words[0].decode(), offset, length
+            yield words[0].decode("ascii", "replace"), offset, length
             stream.seek(offset + length)
 
 
@@ -87,19 +113,23 @@ class ShardWriter:
     def __init__(self, folder: Path, kind: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # The number orders the shards, so that a retried run replaces the earlier try.
-        name = f"{len(os.listdir(folder)):06d}-{uuid.uuid4().hex[:8]}"
+        numbers = [int(name[:6]) for name in os.listdir(folder) if name[:6].isdigit()]
+        name = f"{max(numbers, default=-1) + 1:06d}-{uuid.uuid4().hex[:8]}"
         self._records = folder / f"{name}.{kind}.jsonl"
         self._tensors = folder / f"{name}.tensors"
         self.known_blobs = set(Blobs(folder).places)
 
-    def add_blobs(self, source: Path) -> None:
-        """Copy a run's blobs, except those that are stored already."""
-        for key, offset, length in index_blobs(source):
+    def add_blobs(self, source: Path) -> list[str]:
+        """Copy a run's blobs, except those that are stored already. Gives the keys of all."""
+        blobs = list(index_blobs(source))
+        for key, offset, length in blobs:
             if key not in self.known_blobs:
                 with self._tensors.open("ab") as stream:
                     write_blob(stream, key, read_blob(source, offset, length))
                 self.known_blobs.add(key)
+        return sorted({key for key, _, _ in blobs})
 
     def add_record(self, line: str) -> None:
+        record = as_unicode(line.encode())
         with self._records.open("ab") as stream:
-            stream.write(line.encode() + b"\n")
+            stream.write(record[:-1] + b',"crc":"%08x"}\n' % zlib.crc32(record))

@@ -10,6 +10,7 @@ from gradsleuth.probe import thresholds
 from gradsleuth.probe.records import Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
+_LOST = "its job was lost; the same command runs what is missing"
 
 
 @dataclass(eq=False)
@@ -18,8 +19,8 @@ class Row:
     run: Run
 
     @classmethod
-    def missing(cls, planned: PlannedRun) -> "Row":
-        return cls(planned, Run(planned.key, "missing", "its job was lost; the same command runs what is missing"))
+    def missing(cls, planned: PlannedRun, reason: str = _LOST) -> "Row":
+        return cls(planned, Run(planned.key, "missing", reason))
 
     @property
     def id(self) -> str:

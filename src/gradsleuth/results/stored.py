@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -10,17 +9,16 @@ from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.study import Place, ScenarioPlan
 from gradsleuth.probe import arrays, store
 from gradsleuth.probe.arrays import Array
-from gradsleuth.probe.records import Run
+from gradsleuth.probe.records import PlannedRun, Run, own_failure
 from gradsleuth.results.rows import Row, settle_outcomes
 
 _RUN = TypeAdapter(Run)
-T = TypeVar("T")
 
 
 class StoredScenario:
     def __init__(self, plan_file: Path, only: str | None = None) -> None:
         """With `only`, read just the runs of the place with that slug."""
-        self.plan = _parse(TypeAdapter(ScenarioPlan), plan_file.read_bytes(), plan_file)
+        self.plan = _plan_in(plan_file)
         self.shards = plan_file.parent / "shards"
         planned = [run for run in self.plan.runs if only is None or run.job.rpartition(".")[0] == only]
         wanted = {run.key for run in planned}
@@ -28,7 +26,7 @@ class StoredScenario:
         self.rows: dict[str, list[Row]] = {script.variant: [] for script in self.plan.scripts}
         for run in planned:
             line = lines.pop(run.key, None)
-            self.rows[run.variant].append(Row(run, _parse(_RUN, line, self.shards)) if line else Row.missing(run))
+            self.rows[run.variant].append(_row(run, line))
         for rows in self.rows.values():
             settle_outcomes(rows)
         self.values = functools.lru_cache(maxsize=64)(self._values)
@@ -46,9 +44,15 @@ class StoredScenario:
         return None if blob is None else arrays.unpack(blob)
 
 
-def _parse(adapter: TypeAdapter[T], text: bytes, where: Path) -> T:
+def _plan_in(file: Path) -> ScenarioPlan:
     try:
-        return adapter.validate_json(text)
+        return ScenarioPlan.model_validate_json(file.read_bytes())
+    except ValidationError:
+        raise InputError(f"{file}: this file is damaged. The command that made the folder mends it.") from None
+
+
+def _row(planned: PlannedRun, line: bytes | None) -> Row:
+    try:
+        return Row(planned, _RUN.validate_json(line)) if line else Row.missing(planned)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{where}: a stored record is damaged ({problem['loc']}: {problem['msg']}).") from None
+        return Row.missing(planned, own_failure(error))

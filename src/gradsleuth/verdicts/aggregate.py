@@ -1,14 +1,24 @@
 """The `aggregate` stage: runs and diagnoses in, the result files out. One scenario is in memory at a time."""
 
+import contextlib
+import dataclasses
+import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import diagnose, job
+from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
+from gradsleuth.plan import upkeep
 from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.plan.study import Place
+from gradsleuth.probe.records import Script, own_failure
 from gradsleuth.probe.store import write_atomically
 from gradsleuth.results.findings import Findings, ScriptResult
+from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.verdicts import bug_report, details, tables
 from gradsleuth.verdicts.verdict import Verdict, judge
@@ -18,14 +28,13 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path]) -> None:
     scripts: list[ScriptResult] = []
     scenarios: list[details.ScenarioDetails] = []
     csv: list[str] = []
+    plan_files = list(plan_files)
     bug_report.remove_earlier(folder)
     for plan_file in plan_files:
         stored = StoredScenario(plan_file)
-        verdicts = _verdicts(stored, plan_file.parent / "jobs")
-        details.distances_between_variants(stored, verdicts)
-        scenarios.append(details.of_scenario(stored, verdicts))
+        verdicts = _verdicts(folder, stored, plan_file.parent / "jobs")
+        scenarios.append(_details(stored, verdicts))
         for verdict in verdicts:
-            bug_report.write(folder, verdict)
             scripts.append(verdict.result)
             csv.append(tables.to_csv(tables.runs_of(verdict), header=not csv))
     write_atomically(folder.runs, "".join(csv))
@@ -33,22 +42,54 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path]) -> None:
     write_atomically(
         folder.findings, Findings(symptoms=list(SYMPTOMS), scripts=scripts).model_dump_json(indent=1) + "\n"
     )
+    codes = [folder.root / found.reproducer for script in scripts for found in script.findings if found.reproducer]
+    reproducers = [*codes, *(code.with_name(bug_report.REPORT) for code in codes)]
+    upkeep.note_results(folder, [plan_file.parent.name for plan_file in plan_files], reproducers)
 
 
-def _verdicts(stored: StoredScenario, jobs: Path) -> list[Verdict]:
-    files = {place: jobs / place.slug / "diagnosis.json" for place in stored.places}
-    written = {
-        place: job.BY_VARIANT.validate_json(file.read_bytes()) for place, file in files.items() if file.is_file()
-    }
+def _verdicts(folder: ResultFolder, stored: StoredScenario, jobs: Path) -> list[Verdict]:
+    """If we fail on one script, that one is not checked, and the others keep their verdicts."""
+    written = {}
+    for place in stored.places:
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            written[place] = job.BY_VARIANT.validate_json((jobs / place.slug / "diagnosis.json").read_bytes())
     archive, verdicts = Archive(stored.shards), []
     for script in stored.plan.scripts:
-        subjects, diagnoses = job.subjects_of(stored, script, archive.ask), []
-        for subject in subjects:
-            diagnosis = written.get(subject.place, {}).get(script.variant)
-            if diagnosis is None or diagnosis.basis != diagnose.basis_of(subject):
-                # Its job was lost. The runs and the stored answers still show some faults, and the rest is a gap.
-                diagnosis = diagnose.joined(subject, [diagnose.look_for(name, subject) for name in diagnose.MODULES])
-            subject.measures = diagnosis.measures
-            diagnoses.append(diagnosis)
-        verdicts.append(judge(stored, script, subjects, diagnoses))
+        try:
+            verdict = _verdict(stored, script, archive, written)
+            bug_report.write(folder, verdict)
+        except OSError:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            rows = stored.rows[script.variant]
+            rows[:] = [Row.missing(row.planned, own_failure(error)) for row in rows]
+            verdict = judge(stored, script, [], [])
+        verdicts.append(verdict)
     return verdicts
+
+
+def _verdict(
+    stored: StoredScenario, script: Script, archive: Archive, written: dict[Place, dict[str, Diagnosis]]
+) -> Verdict:
+    subjects, diagnoses = job.subjects_of(stored, script, archive.ask), []
+    for subject in subjects:
+        diagnosis = written.get(subject.place, {}).get(script.variant)
+        if diagnosis is None or diagnosis.basis != diagnose.basis_of(subject):
+            # Its job was lost. The runs and the stored answers still show some faults, and the rest is a gap.
+            diagnosis = diagnose.joined(subject, [diagnose.look_for(name, subject) for name in diagnose.MODULES])
+        subject.measures = diagnosis.measures
+        diagnoses.append(diagnosis)
+    return judge(stored, script, subjects, diagnoses)
+
+
+def _details(stored: StoredScenario, verdicts: list[Verdict]) -> details.ScenarioDetails:
+    """If we fail here, the report has the scenario's findings without its tables and figures."""
+    try:
+        details.distances_between_variants(stored, verdicts)
+        return details.of_scenario(stored, verdicts)
+    except Exception as error:
+        traceback.print_exc()
+        for verdict in verdicts:
+            verdict.result.coverage.append(f"Left out: tables and figures, because {own_failure(error)}.")
+        return details.of_scenario(stored, [dataclasses.replace(one, rows=[], subjects=[]) for one in verdicts])

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import errno
 import gc
 import os
 import sys
 import threading
 import traceback
-import types
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,11 +16,13 @@ from ..capture.sites import Sites
 from ..hooks import loops, seeding
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks, Wrapper
-from ..records import Ending, ImportsWith, Script, Setting, from_tagged, summary_of, to_tagged
+from ..records import Ending, ImportsWith, LeftOut, NeedsMirror, Setting, from_tagged, summary_of, to_tagged
 from ..records.experiments import Launch, Reproduce
-from . import imports, spawned
+from . import imports, journal, main_module, reading, seccomp, spawned
 from .journal import DISK_TROUBLE, JournalFile
-from .mirror import Mirror
+from .read_log import ReadLog
+from .sandbox import Sandbox
+from .supervisor import Supervisor
 
 _LAUNCHER = str(Path(__file__).resolve().parents[1] / "launch.py")
 _LAUNCH_FILE = "launch.json"
@@ -30,7 +30,10 @@ _LAUNCH_FILE = "launch.json"
 
 def main(folder: str) -> None:
     """The entry of a cold run."""
-    Child(from_tagged(Path(folder, _LAUNCH_FILE).read_bytes()), Path(folder)).run(None)
+    try:
+        Child(from_tagged(Path(folder, _LAUNCH_FILE).read_bytes()), Path(folder)).run(None)
+    except BaseException as error:
+        journal.give_up(Path(folder), error)
 
 
 def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, base: dict[str, str]) -> None:
@@ -40,7 +43,7 @@ def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, ba
         os.chdir(folder)
         Path("reproducer.py").write_text(launch.experiment.code)
         os.execve(sys.executable, [sys.executable, "reproducer.py"], {**base, **variables})
-    if launch.cold or preloaded is None or not preloaded.forkable:
+    if launch.cold or preloaded is None or not preloaded.forkable or main_module.hidden_modules(launch.script):
         (folder / _LAUNCH_FILE).write_text(to_tagged(launch))
         os.execve(sys.executable, [sys.executable, _LAUNCHER, "cold", str(folder)], {**base, **variables})
     os.environ.update(variables)
@@ -67,12 +70,15 @@ def scout(launch: Launch, folder: Path) -> None:
 class Child:
     def __init__(self, launch: Launch, folder: Path) -> None:
         self.launch = launch
+        # Experiments are stored under the keys of the runs, so only runs need to log what they read.
+        self.reads = ReadLog(launch.script, folder) if launch.setting and not launch.experiment else None
+        self._supervisor = Supervisor(self.reads) if self.reads and seccomp.may_work() else None
         self.hooks = Hooks()
         self.journal = JournalFile(folder, self._before_end)
-        self.mirror = Mirror(launch.script, folder)
-        self.sites = Sites(self.mirror.root, self.mirror.folder, self.mirror.original)
+        self.sandbox = sandbox = Sandbox(launch.script, folder, launch.with_overlays)
+        root = sandbox.mirror.root if sandbox.mirror else sandbox.folder
+        self.sites = Sites(root, sandbox.folder, Path(launch.script.path).parent)
         self._thread_error: BaseException | None = None
-        self._module_count = len(sys.modules)
         gaps.report_to(self.journal, self.hooks)
 
     def run(self, preloaded: imports.Preloaded | None) -> NoReturn:
@@ -103,14 +109,14 @@ class Child:
         setup.start(self.launch, self.hooks, self.journal, self.sites)
 
     def execute(self) -> NoReturn:
-        script = self.launch.script
-        path = str(self.mirror.folder / script.entry)
-        module = self._as_main(script, path)
-        loops.sources.update({os.path.normpath(self.mirror.folder / name): text for name, text in script.files.items()})
+        script, folder = self.launch.script, self.sandbox.folder
+        self._move_in()
+        module = main_module.begin(script, folder)
+        loops.sources.update({os.path.normpath(folder / name): text for name, text in script.files.items()})
         loops.install(self.hooks, self.sites.is_users)
         spawned.report_to(self.journal.path)
         try:
-            exec(loops.compile_gated(script.files[script.entry], path), vars(module))
+            main_module.execute(script, folder, module)
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 print(stop.code, file=sys.stderr)
@@ -121,27 +127,18 @@ class Child:
             lines = traceback.format_list(shown) + traceback.format_exception_only(type(error), error)
             print("Traceback (most recent call last):\n" + "".join(lines), file=sys.__stderr__, flush=True)
             self._fail(error)
-        for thread in threading.enumerate():
-            # Idle pool threads wait for an exit hook that `os._exit` never runs.
-            if not (thread.daemon or thread is threading.current_thread() or "Executor" in repr(thread)):
-                thread.join()
+        main_module.finish()
         if self._thread_error:
             self._fail(self._thread_error)
         self.journal.end(Ending("ok"))
 
-    def _as_main(self, script: Script, path: str) -> types.ModuleType:
-        os.chdir(self.mirror.folder)
-        os.environ["PWD"] = str(self.mirror.folder)
-        self.mirror.guard_writes(self.hooks)
-        sys.dont_write_bytecode = True
-        sys.argv = [path, *script.args]
-        sys.path.insert(0, str(self.mirror.folder))
-        module = types.ModuleType("__main__")
-        vars(module).update(__file__=path, __builtins__=builtins)
-        if script.path.lower().endswith(".ipynb"):
-            vars(module).update(display=print)
-        self._previous_main = sys.modules["__main__"]  # Python 3.7 clears a module that nobody holds.
-        sys.modules["__main__"] = module
+    def _move_in(self) -> None:
+        self.sandbox.move_in(self.hooks)
+        if self.reads:
+            if not (self._supervisor and self._supervisor.start()):
+                reading.log_without_the_kernel(self.hooks, self.reads)
+            reading.log_variables(self.hooks, self.reads)
+        reading.follow_imports(self.reads, self.sandbox.cover_import_path)
 
         def thread_failed(original: Wrapper, failure: Any) -> None:
             if not isinstance(failure.exc_value, SystemExit):
@@ -150,20 +147,21 @@ class Child:
 
         if hasattr(threading, "excepthook"):  # From Python 3.8.
             self.hooks.wrap(threading, "excepthook")(thread_failed)
-        return module
 
     def _fail(self, error: BaseException) -> NoReturn:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             os._exit(DISK_TROUBLE)
         outcome, reason = _explain(error)
-        self.journal.end(Ending(outcome, reason.replace(f"{self.mirror.folder}{os.sep}", "")))
+        if self.sandbox.refused(error):
+            if self.sandbox.mirror_may_help:
+                self.journal.add(NeedsMirror())
+            reason = f"gradsleuth may have refused a write, to protect your files (see `writable`): {reason}"
+        self.journal.end(Ending(outcome, reason.replace(f"{self.sandbox.folder}{os.sep}", "")))
 
     def _before_end(self, ending: Ending) -> None:
         self.hooks.publish(RunEnding(ending))
-        new = list(sys.modules.values())[self._module_count :]
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in new)
-        loaded = {self.sites.user_file(file) for file in files if isinstance(file, str)}
-        ending.modules = sorted(name for name in loaded if name and name not in self.launch.script.files)
+        for folder in self.sandbox.unprotected:
+            self.journal.add(LeftOut(f"the protection of {folder}, which the machine did not allow"))
 
 
 def _resume_collecting() -> None:

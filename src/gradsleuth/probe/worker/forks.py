@@ -7,19 +7,18 @@ import dataclasses
 import gc
 import importlib
 import os
-import shutil
 import signal
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Callable, Iterator
 
-from ..records import ImportsWith
+from .. import machine, scratch
+from ..records import ImportsWith, NeedsMirror
 from ..records.experiments import Launch
-from . import child, imports
+from . import child, imports, overlay, zones
 from .journal import Exit
-from .pool import Pool
+from .pool import Pool, kill_children
 
 _SET_BY_SNAKEMAKE = ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")
 _SCOUT_SECONDS = 60.0
@@ -28,7 +27,6 @@ _SCOUT_SECONDS = 60.0
 @contextlib.contextmanager
 def worker(slots: int) -> Iterator[Path]:
     """Prepare this process for forking runs, and give its scratch folder."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     warnings.filterwarnings("ignore", message=".*use of fork.*")
     for library in _SET_BY_SNAKEMAKE:  # They would make results depend on how jobs were scheduled.
         if os.environ.get(f"{library}_NUM_THREADS") == str(slots):
@@ -37,24 +35,36 @@ def worker(slots: int) -> Iterator[Path]:
         os.environ.pop(name, None)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     os.environ["MPLBACKEND"] = "Agg"
-    scratch = Path(tempfile.mkdtemp(prefix="gradsleuth-"))
     try:
-        yield scratch
+        with scratch.folder() as folder:
+            _end_on_signals(folder)
+            yield folder
     except OSError as error:
         sys.exit(f"gradsleuth: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
-def scout(launch: Launch, scratch: Path) -> dict[str, str]:
+def _end_on_signals(folder: Path) -> None:
+    """An exception would not do: an import may swallow it, and a fresh fork would take it for its script's."""
+    owner = os.getpid()
+
+    def end(number: int, _: object) -> None:
+        kill_children()
+        if os.getpid() == owner:
+            scratch.remove(folder)
+        os._exit(128 + number)
+
+    machine.adopt_orphans()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, end)
+
+
+def scout(launch: Launch, folder: Path) -> dict[str, str]:
     """The import-time variables that the script sets itself."""
     if not launch.script.may_set_variables:
         return {}
     limits = dataclasses.replace(launch.limits, timeout=min(launch.limits.timeout, _SCOUT_SECONDS))
     seen: list[ImportsWith] = []
-    pool, inherited = Pool(1, scratch, child.scout), imports.import_time_variables()
+    pool, inherited = Pool(1, folder, child.scout), imports.import_time_variables()
     pool.start(dataclasses.replace(launch, limits=limits), lambda result: seen.extend(result.journal.all(ImportsWith)))
     pool.wait_for_all()
     return {
@@ -65,10 +75,11 @@ def scout(launch: Launch, scratch: Path) -> dict[str, str]:
 class Forks(Pool):
     """Its children start cold until `preload` has been called."""
 
-    def __init__(self, slots: int, scratch: Path, onednn: str, private_files: tuple[int, ...] = ()) -> None:
-        super().__init__(slots, scratch, self._become_the_run)
+    def __init__(self, slots: int, folder: Path, onednn: str, private_files: tuple[int, ...] = ()) -> None:
+        super().__init__(slots, folder, self._become_the_run)
         if onednn != "default":
             os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1" if onednn == "on" else "0"
+        overlay.is_allowed()  # Asked once, while a fork is cheap.
         self._base = dict(os.environ)
         self._private_files = private_files
         self._preloaded: imports.Preloaded | None = None
@@ -83,13 +94,16 @@ class Forks(Pool):
         gc.enable()
 
     def start(self, launch: Launch, done: Callable[[Exit], None]) -> None:
-        def cold_if_needed(result: Exit) -> None:
+        def again_if_needed(result: Exit) -> None:
             if result.journal.last(ImportsWith):
                 self.start(dataclasses.replace(launch, cold=True), done)
+            elif result.journal.last(NeedsMirror):
+                self.start(dataclasses.replace(launch, with_overlays=False), done)
             else:
                 done(result)
 
-        super().start(launch, cold_if_needed)
+        zones.of_script(launch.script)  # The forks inherit its search for links.
+        super().start(launch, again_if_needed)
 
     def _become_the_run(self, launch: Launch, folder: Path) -> None:
         for file in self._private_files:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 # Libraries that read variables when they load.
-_PREFIXES = (
+PREFIXES = (
     "TF_",
     "TF2_",
     "KERAS_",
@@ -41,7 +41,7 @@ _draw_bits = random.getrandbits  # Bound now, before a traced run logs the calls
 
 
 def import_time_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith(_PREFIXES) and name not in _READ_LATER}
+    return {name: value for name, value in os.environ.items() if name.startswith(PREFIXES) and name not in _READ_LATER}
 
 
 def before_tensorflow(callback: Callable[[], None]) -> None:

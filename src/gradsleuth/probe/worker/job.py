@@ -7,15 +7,14 @@ import json
 import os
 import signal
 import sys
-import time
 import traceback
 from pathlib import Path
 from typing import Callable
 
 from .. import machine, store
-from ..records import NEEDS_MEMORY, Limits, PlannedRun, Run, Script, digest_of, to_json
+from ..records import NEEDS_MEMORY, Limits, PlannedRun, Run, Script, own_failure, to_json
 from ..records.experiments import Launch
-from . import forks, gpus, journal, recording
+from . import forks, gpus, journal, read_log, recording, reuse
 
 
 def main(plan_file: str, name: str, done_file: str, slots: str, attempt: str) -> None:
@@ -58,19 +57,21 @@ class Job:
                     self._skip(writer, run, reason or str(no_gpu), gpu_unusable=not reason)
                 else:
                     imports.setdefault(to_json([run.setting["onednn"], scouted(run.variant)]), []).append(run)
-            for runs in imports.values():
+            served = [
                 _in_subprocess(functools.partial(self._serve, runs, scouted(runs[0].variant)))
+                for runs in imports.values()
+            ]
+        if not all(served):
+            sys.exit("gradsleuth: the worker failed")
         if self.will_be_retried and self._stored(missing, lambda run: run.killed):
             sys.exit(NEEDS_MEMORY)
 
     def _stored(self, planned: list[PlannedRun], wanted: Callable[[Run], bool]) -> set[str]:
         """The keys of the planned runs whose last record is wanted."""
-        keys = {run.key for run in planned}
-        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in keys}
-        return {key for key, line in lines.items() if wanted(Run(**json.loads(line)))}
+        return {key for key, run in reuse.whole_runs(self.shards, {run.key for run in planned}).items() if wanted(run)}
 
     def _worth_retrying(self, run: Run) -> bool:
-        return run.killed or run.gpu_unusable or 0 < run.time_limit < self.limits.timeout
+        return run.gpu_unusable or reuse.says_nothing_final(run, self.limits.timeout)
 
     def _scout(self, variant: str) -> dict[str, str]:
         return forks.scout(Launch(self.scripts[variant], {}, self.limits), self.scratch)
@@ -99,8 +100,8 @@ class Job:
             if result.ending.whole_mode:
                 self.impossible_modes[mode] = record.reason
             if (result.folder / journal.BLOBS).exists():
-                writer.add_blobs(result.folder / journal.BLOBS)
-            self._note_modules(script, record.modules)
+                record.blobs = writer.add_blobs(result.folder / journal.BLOBS)
+            record.reads = reuse.store_reads(self.folder, script.revision, read_log.collect(result.folder))
             writer.add_record(to_json(record))
             self._progress(run.job, 1)
 
@@ -121,17 +122,6 @@ class Job:
             "probe_digest": self.plan["probe"],
         }
 
-    def _note_modules(self, script: Script, files: list[str]) -> None:
-        """Note each module's first content, so that the planner can tell when it has been edited."""
-        for file in files:
-            note, path = (
-                self.folder / "modules" / f"{digest_of(script.variant, file)}.json",
-                Path(script.path).parent / file,
-            )
-            if not note.exists() and path.is_file():
-                digest = digest_of(path.read_bytes().hex())
-                store.write_atomically(note, to_json({"variant": script.variant, "file": file, "digest": digest}))
-
     def _progress(self, job: str, runs: int, reset: bool = False) -> None:
         """The file's size is the number of finished runs."""
         (self.folder / "progress").mkdir(exist_ok=True)
@@ -139,7 +129,8 @@ class Job:
             marks.write(b"." * runs)
 
 
-def _in_subprocess(work: Callable[[], None]) -> None:
+def _in_subprocess(work: Callable[[], None]) -> bool:
+    """Tells whether it went well."""
     sys.stdout.flush()
     pid = os.fork()
     if pid == 0:
@@ -150,16 +141,10 @@ def _in_subprocess(work: Callable[[], None]) -> None:
             status = 0
         except OSError as error:
             print(f"gradsleuth: {error}", file=sys.stderr)
-        except Exception:
+        except Exception as error:
             traceback.print_exc()
+            print(f"gradsleuth: {own_failure(error)}", file=sys.stderr)
         finally:
             sys.stderr.flush()
             os._exit(status)
-    try:
-        _, status = os.waitpid(pid, 0)
-    except BaseException:
-        os.kill(pid, signal.SIGTERM)
-        time.sleep(0.1)  # For it to end its children before their scratch folder goes.
-        raise
-    if status:
-        sys.exit("gradsleuth: the worker failed")
+    return os.waitpid(pid, 0)[1] == 0

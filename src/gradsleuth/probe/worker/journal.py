@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import signal
 import sys
 import threading
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterator, NoReturn
 
 from .. import store
-from ..records import Ending, Gap, Record, from_tagged, to_tagged
+from ..records import Ending, Gap, Record, from_tagged, own_failure, to_tagged
 from ..records.journal import Journal
 
 ENTRIES = "journal.jsonl"
 BLOBS = "journal.tensors"
+_OWN_FAILURE = "failure.txt"
 # The exit code of a child that could not write. It says nothing about the script, so the job fails.
 DISK_TROUBLE = 117
 
@@ -68,10 +71,21 @@ class JournalFile(Journal):
         os._exit(0)
 
 
+def give_up(folder: Path, error: BaseException) -> NoReturn:
+    """End a child in which our own code failed, in a way that cannot be taken for the script's doing."""
+    try:
+        traceback.print_exc()
+        if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            (folder / _OWN_FAILURE).write_bytes(own_failure(error).encode("utf-8", "replace"))
+            os._exit(0)
+    finally:
+        os._exit(DISK_TROUBLE)
+
+
 def read(folder: Path) -> Journal:
     journal = Journal()
     if (folder / ENTRIES).exists():
-        journal.entries = [from_tagged(line) for line in store.whole_lines(folder / ENTRIES)]
+        journal.entries = [from_tagged(store.as_unicode(line)) for line in store.whole_lines(folder / ENTRIES)]
     return journal
 
 
@@ -89,6 +103,8 @@ class Exit:
 
     @property
     def ending(self) -> Ending:
+        if (self.folder / _OWN_FAILURE).exists():
+            return Ending("missing", (self.folder / _OWN_FAILURE).read_text("utf-8"))
         ending = self.journal.last(Ending)
         if ending:
             return ending
@@ -98,5 +114,6 @@ class Exit:
         if self.status == -signal.SIGKILL:
             return Ending("crashed", "killed (SIGKILL), most likely for lack of memory", killed=True)
         if self.status < 0:
-            return Ending("crashed", f"ended by {signal.Signals(-self.status).name}")
+            from_outside = -self.status in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+            return Ending("missing" if from_outside else "crashed", f"ended by {signal.Signals(-self.status).name}")
         return Ending("error", f"the process exited with code {self.status}") if self.status else Ending("ok")

@@ -1,7 +1,7 @@
-"""The scratch copy of a script's folder, in which a run reads and writes.
+"""A stand-in for the script's folder, for machines on which a run cannot have an overlay.
 
-Small files are copied and the rest is linked. Before a write that would go through a link,
-`protect` replaces the link with a copy.
+It is made of links. Before a write that would go through one, `protect` replaces the link with a copy.
+Landlock refuses the writes that we do not see coming.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import os
 import shutil
 import sys
 import threading
+import tokenize
 from collections import deque
 from pathlib import Path
 from typing import Any, Iterator
@@ -21,12 +22,12 @@ from typing import Any, Iterator
 from ..hooks import file_writes
 from ..hooks.patching import Hooks, Wrapper
 from ..records import Script
+from ..stamps import entries_of, is_users_folder
+from .zones import PARENTS
 
 _COPIED_FILE_BYTES = 256_000
 _COPIED_BYTES = 8_000_000
 _MIRRORED_ENTRIES = 1000
-_PARENTS = 2  # So that `../data` and `../../data` work.
-_NEVER_ENTERED = ("__pycache__", "gradsleuth-data", "gradsleuth-results", "node_modules", "venv")
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Functions of `os`, which are audit events too: the arguments written to, and whether the content matters.
@@ -44,40 +45,46 @@ _OS_WRITES = {
 }
 
 
+def write_sources(script: Script, folder: Path) -> None:
+    """The code as it was planned, so that an edit in mid-study cannot mix two versions."""
+    for name, text in script.files.items():
+        path = folder / name
+        if name.startswith(os.pardir + os.sep) or _text_of(path) == text:
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(path):
+            path.unlink()
+        path.write_bytes(_encoded(text))
+
+
 class Mirror:
-    def __init__(self, script: Script, scratch: Path) -> None:
-        self.original = Path(script.path).parent
-        self.root = Path(os.path.realpath(scratch), "files")
-        parents = list(self.original.parents)[:_PARENTS]
-        self.folder = self.root / self.original.relative_to(parents[-1] if parents else self.original)
+    def __init__(self, script: Script, scratch: Path, copy_small_files: bool) -> None:
+        """Copies are for kernels without Landlock, where nothing else would stop a subprocess."""
+        original = Path(script.path).parent
+        parents = list(original.parents)[:PARENTS]
+        self.root = scratch / "files"
+        self.real_root = parents[-1] if parents else original
+        self.folder = self.root / original.relative_to(self.real_root)
         self._busy = threading.local()
         self.folder.mkdir(parents=True)
-        self._write_sources(script)
-        self._fill()
+        write_sources(script, self.folder)
+        self._fill(original, _COPIED_BYTES if copy_small_files else -1)
         for real, copy in zip(parents, self.folder.parents):
-            if len(_entries(real)) <= _MIRRORED_ENTRIES:
-                self._link_entries(real, copy)
-        self._link_launch_folder(script)
+            for entry in entries_of(real, _MIRRORED_ENTRIES):
+                self._link(Path(entry.path), copy / entry.name)
 
-    def _write_sources(self, script: Script) -> None:
-        """The code as it was planned, so that an edit in mid-study cannot mix two versions."""
-        for name, text in script.files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_bytes(_encoded(text))
-
-    def _fill(self) -> None:
-        entries_left, bytes_left = _MIRRORED_ENTRIES, _COPIED_BYTES
-        pending = deque([(self.original, self.folder)])
+    def _fill(self, original: Path, bytes_left: int) -> None:
+        entries_left = _MIRRORED_ENTRIES
+        pending = deque([(original, self.folder)])
         while pending:
             real, copy = pending.popleft()
-            entries = _entries(real)
             if not copy.exists():
-                if len(entries) > entries_left:
+                if len(entries_of(real, max(entries_left, 0) + 1)) > entries_left:
                     self._link(real, copy)
                     continue
                 copy.mkdir()
-            entries_left -= len(entries)
-            for entry in entries:
+            for entry in entries_of(real):
+                entries_left -= 1
                 target = copy / entry.name
                 with contextlib.suppress(OSError):
                     if entry.is_dir() and (target.exists() or self._worth_entering(entry)):
@@ -91,24 +98,14 @@ class Mirror:
                         self._link(Path(entry.path), target)
 
     def _worth_entering(self, entry: Any) -> bool:
-        holds_scratch = f"{self.root}{os.sep}".startswith(f"{entry.path}{os.sep}")
-        return not (entry.name.startswith(".") or entry.name in _NEVER_ENTERED or entry.is_symlink() or holds_scratch)
-
-    def _link_launch_folder(self, script: Script) -> None:
-        """`gradsleuth check src/train.py -- data/x.csv` means paths from where it was typed."""
-        if script.launch_folder:
-            launch = Path(script.launch_folder)
-            named = {os.path.normpath(word).split(os.sep)[0] for arg in script.args for word in arg.split("=")}
-            for entry in _entries(launch):
-                if entry.name in named or launch in self.original.parents:
-                    self._link(Path(entry.path), self.folder / entry.name)
+        return is_users_folder(entry) and not f"{self.root}{os.sep}".startswith(f"{entry.path}{os.sep}")
 
     def _link(self, real: Path, copy: Path) -> None:
         with contextlib.suppress(FileExistsError):
             os.symlink(real, copy)
 
     def _link_entries(self, real: Path, copy: Path) -> None:
-        for entry in _entries(real):
+        for entry in entries_of(real):
             self._link(Path(entry.path), copy / entry.name)
 
     def protect(self, path: Any, content: bool = True, keep: bool = True) -> None:
@@ -192,17 +189,15 @@ class Mirror:
         return original(*args, **kwargs)
 
 
-def _entries(folder: Path) -> list[Any]:
+def _text_of(path: Path) -> str | None:
     try:
-        with os.scandir(folder) as entries:
-            return list(entries)
-    except OSError:
-        return []
+        with tokenize.open(path) as source:
+            return source.read()
+    except (OSError, SyntaxError, ValueError):
+        return None
 
 
 def _encoded(text: str) -> bytes:
     """In the encoding that the file declares, which is UTF-8 unless it says otherwise."""
-    import tokenize
-
     encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode()).readline)
     return text.encode(encoding)

@@ -6,17 +6,15 @@ import contextlib
 import errno
 import os
 import select
-import shutil
 import signal
 import sys
 import tempfile
 import time
-import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Container
 
-from .. import machine
+from .. import machine, scratch
 from ..records.experiments import Launch
 from . import journal
 from .journal import DISK_TROUBLE, Exit
@@ -59,10 +57,10 @@ class _Child:
 
 
 class Pool:
-    def __init__(self, slots: int, scratch: Path, become: Callable[[Launch, Path], None]) -> None:
+    def __init__(self, slots: int, folder: Path, become: Callable[[Launch, Path], None]) -> None:
         """`become(launch, folder)` is called in each forked child."""
         self._slots = slots
-        self._scratch = scratch
+        self._scratch = folder
         self._become = become
         self._children: list[_Child] = []
         machine.adopt_orphans()  # Orphans come to us, even those in sessions of their own.
@@ -99,8 +97,7 @@ class Pool:
                 self._isolate(writing, reading)
                 self._become(launch, folder)
             except BaseException as error:
-                traceback.print_exc()
-                os._exit(DISK_TROUBLE if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) else 70)
+                journal.give_up(folder, error)
             os._exit(0)
         os.close(writing)
         limits = launch.limits
@@ -111,6 +108,7 @@ class Pool:
         machine.end_with_parent(signal.SIGKILL)
         machine.adopt_orphans()  # Its orphans stay its own until it ends.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         nothing = os.open(os.devnull, os.O_RDONLY)
         for source, target in ((nothing, 0), (output, 1), (output, 2)):
             os.dup2(source, target)
@@ -152,22 +150,28 @@ class Pool:
         os.close(child.pipe)
         if status == DISK_TROUBLE:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._scratch))
+        if not child.folder.is_dir():  # Then what the run left there is gone, and its end says nothing.
+            raise OSError(errno.ENOENT, "the scratch folder was removed during a run", str(self._scratch))
         limit = child.time_limit if child.timed_out else 0.0
         child.done(
             Exit(child.folder, journal.read(child.folder), status, limit, seconds, child.log.text(), child.log.cut)
         )
-        shutil.rmtree(child.folder, ignore_errors=True)
+        scratch.remove(child.folder)
 
     def _kill_orphans(self) -> None:
-        running = {child.pid for child in self._children}
-        while True:
-            orphans = [pid for pid in _own_children() if pid not in running]
-            if not orphans:
-                return
-            for pid in orphans:
-                with contextlib.suppress(ProcessLookupError, ChildProcessError):
-                    os.kill(pid, signal.SIGKILL)
-                    os.waitpid(pid, 0)
+        kill_children(sparing={child.pid for child in self._children})
+
+
+def kill_children(sparing: Container[int] = ()) -> None:
+    """And so all descendants, which become ours as their parents end."""
+    while True:
+        doomed = [pid for pid in _own_children() if pid not in sparing]
+        if not doomed:
+            return
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
 
 
 def _kill_group(pid: int) -> None:

@@ -1,0 +1,128 @@
+"""What it costs to protect a large project, and whether a study survives being killed."""
+
+import contextlib
+import csv
+import json
+import os
+import random
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import AS_WRITTEN, ROOT, Result, check, tool
+
+_CASE = ROOT / "tests" / "cases" / "reported" / "c19.py"
+_DATA_FILES = 100_000
+_LOOKS_AT_THE_DATA = """
+import os
+print(len(os.listdir("data")), open("huge.bin", "rb").read(8))
+scratch = os.path.dirname(os.environ["TMPDIR"])
+files = [os.path.join(folder, name) for folder, _, names in os.walk(scratch) for name in names]
+assert all(os.path.islink(file) for file in files if file.endswith(".bin"))
+"""
+_KILLS = int(os.environ.get("KILLS", "100"))
+_RUNS = 4
+
+
+def large_project(folder: Path) -> Iterator[Result]:
+    projects = {"small": (1, 8), "large": (_DATA_FILES, 5_000_000_000)}
+    for name, (files, size) in projects.items():
+        (folder / name / "project" / "data").mkdir(parents=True)
+        for number in range(files):
+            (folder / name / "project" / "data" / f"{number}.bin").touch()
+        with (folder / name / "project" / "huge.bin").open("wb") as huge:
+            huge.truncate(size)
+        (folder / name / "project" / "train.py").write_text(_LOOKS_AT_THE_DATA + _CASE.read_text())
+    seconds: dict[str, list[float]] = {name: [] for name in projects}
+    for turn in range(3):
+        for name, taken in seconds.items():
+            project = folder / name / "project"
+            taken.append(check(project, project / "train.py", {"matrix": AS_WRITTEN}, out=f"out{turn}").seconds)
+    small, large = (statistics.median(taken) for taken in seconds.values())
+    copied = _findings(folder / "large" / "project" / "out0")[0]["status"] != "checked"
+    yield Result(
+        f"`check` beside {_DATA_FILES:,} files and 5 GB",
+        f"{large:.1f} s, {'some' if copied else 'none'} copied",
+        f"beside one small file: {small:.1f} s",
+        f"{large - small:+.1f} s",
+        "under 2 s more",
+        large - small < 2 and not copied,
+    )
+
+
+def kills(folder: Path) -> Iterator[Result]:
+    """Each kill hits a new study, and the same command then runs to its end.
+
+    One study in ten has a gradient to diagnose. The others have no TensorFlow to import, and take a third of the time.
+    """
+    project = folder / "a" / "b" / "project"
+    project.mkdir(parents=True)
+    (folder / "tmp").mkdir()
+    (project / "real.py").write_text(_CASE.read_text())
+    (project / "light.py").write_text("open('log.txt', 'w').write(open('study.yaml').read())")
+    (project / "study.yaml").write_text(json.dumps({"matrix": AS_WRITTEN, "repeats": _RUNS}))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    real = _Study(project, folder / "tmp", ["real.py"])
+    light = _Study(project, folder / "tmp", ["light.py", "--python", str(folder / "env" / "bin" / "python")])
+    good = sum((light if kill % 10 else real).survives(kill) for kill in range(_KILLS))
+    yield Result(
+        f"the same command after each of {_KILLS} kills",
+        f"{good} with the same result and no scratch folder",
+        "an uninterrupted study",
+        "",
+        "all",
+        good == _KILLS,
+    )
+
+
+class _Study:
+    def __init__(self, project: Path, scratch: Path, words: list[str]) -> None:
+        self._project, self._scratch, self._words = project, scratch, words
+        out, started = project / f"whole-{words[0]}.out", time.perf_counter()
+        self._whole = self._start(out).wait(), _outcome(out)
+        self._seconds = time.perf_counter() - started
+
+    def _start(self, out: Path) -> subprocess.Popen[bytes]:
+        words = [tool("gradsleuth"), "check", *self._words, "--config", "study.yaml", "--out", out]
+        env, quiet = os.environ | {"TMPDIR": str(self._scratch)}, subprocess.DEVNULL
+        return subprocess.Popen(words, cwd=self._project, env=env, stdout=quiet, stderr=quiet, start_new_session=True)
+
+    def survives(self, seed: int) -> bool:
+        chance, out = random.Random(seed), self._project / f"out{seed}"
+        while not self._killed(out, chance):
+            shutil.rmtree(out)
+        same, left = (self._start(out).wait(), _outcome(out)) == self._whole, os.listdir(self._scratch)
+        print(f"kill {seed}: {'the same' if same else 'ANOTHER'} result, left behind: {left}", file=sys.stderr)
+        return same and not left
+
+    def _killed(self, out: Path, chance: random.Random) -> bool:
+        """False if the study ended first."""
+        process = self._start(out)
+        if chance.random() < 0.5:  # Just after a run is stored, a short moment that chance would seldom find.
+            runs = chance.randint(1, _RUNS)
+            while process.poll() is None and _stored_runs(out) < runs:
+                time.sleep(0.005)
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(chance.uniform(0, self._seconds))
+        if process.poll() is None:
+            chance.choice([os.kill, os.killpg])(process.pid, signal.SIGKILL)
+        return process.wait() == -signal.SIGKILL
+
+
+def _findings(out: Path) -> list[dict[str, object]]:
+    return json.loads((out / "findings.json").read_text())["scripts"] if (out / "findings.json").exists() else []
+
+
+def _outcome(out: Path) -> object:
+    rows = csv.DictReader((out / "runs.csv").read_text().splitlines()) if (out / "runs.csv").exists() else []
+    return _findings(out), [(row["run_id"], row["outcome"], row["digest"]) for row in rows]
+
+
+def _stored_runs(out: Path) -> int:
+    return sum(shard.read_bytes().count(b"\n") for shard in out.glob("*/scenarios/*/shards/*.runs.jsonl"))

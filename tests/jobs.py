@@ -1,0 +1,45 @@
+"""Does the runs of a study with the real worker, but without Snakemake, the diagnosis or the control runs."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from gradsleuth.plan import upkeep, yaml_file
+from gradsleuth.plan.scheduling import LAUNCHER
+from gradsleuth.plan.study import LAUNCH_FOLDER, Study
+from gradsleuth.probe import stamps
+from gradsleuth.results.stored import StoredScenario
+from tests import machines
+from tests.support import MINIMAL
+
+
+@dataclass
+class Done:
+    runs: dict  # By variant.
+    upkeep: upkeep.Upkeep
+
+
+def run(top, target, launch="", config="start: cold", machine=None, **variables):
+    """`top` holds all: the project, the results, a home and the temporary files. Cold runs need no TensorFlow."""
+    for folder in ("home", "tmp"):
+        (top / folder).mkdir(exist_ok=True)
+    variables |= {"HOME": str(top / "home"), "TMPDIR": str(top / "tmp"), LAUNCH_FOLDER: str(top / launch)}
+    text = f"{MINIMAL}repeats: 1\nresults: '{top}/out'\nscenarios: '{top / target}'\n{config}"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (variables | {stamps.DIGESTS: ""}).items():
+            patch.setenv(name, value)
+        study = Study(yaml_file.parse(text, "study.yaml"))
+        done = upkeep.prepare(study)
+        (slug,) = study.scenarios
+        plan, file = study.plan(slug), study.folder.scenario(slug) / "plan.json"
+        plan.runs = [run for run in plan.runs if run.repeat == 0]
+        file.write_text(plan.model_dump_json())
+        if machine:
+            machines.hand_over(top, machine[0])
+        words = [sys.executable, LAUNCHER, "run", file, plan.runs[0].job, file.with_name("done"), "2", "1"]
+        job = subprocess.run([*(machines.prefix(*machine) if machine else []), *words], cwd=top, capture_output=True)
+    assert job.returncode == 0, job.stderr.decode()
+    assert list((top / "tmp").iterdir()) == []
+    return Done({variant: rows[0].run for variant, rows in StoredScenario(file).rows.items()}, done)
