@@ -49,7 +49,7 @@ ORDINARY = {
 }
 WITH_TENSORFLOW = {
     "caches": "list(tf.data.Dataset.range(3).cache('../data/cache').take(1))",
-    "computes_name": "tf.function(lambda name: tf.io.write_file(name + '.bin', 'new'))(tf.constant('large'))",
+    "computes_name": "tf.function(lambda name: [tf.io.write_file(name + '.bin', 'new')][1:])(tf.constant('large'))",
     "removes": "tf.io.gfile.rmtree(os.path.realpath('../runs'))",
 }
 WANTED = {"repo/kept", "repo/kept/result", "repo/hub", "repo/hub/bert"}

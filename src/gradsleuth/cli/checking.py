@@ -171,7 +171,7 @@ def _conclude(folder: ResultFolder, status: int, log: Path) -> int:
     from gradsleuth.report import terminal
 
     fresh = status == 0 or (
-        folder.report.exists() and folder.report.stat().st_mtime >= (folder.data / "config.yaml").stat().st_mtime
+        folder.findings.exists() and folder.findings.stat().st_mtime >= (folder.data / "config.yaml").stat().st_mtime
     )
     if status:
         print(f"Part of the workflow failed; the same command does what is missing. See {log}", file=sys.stderr)

@@ -106,6 +106,8 @@ class _Scenario:
             for script in self._study.scripts(self._slug):
                 revisions.renew(self._folder, script)
             return False
+        for script in self._study.scripts(self._slug):  # Another command may have run while we waited for the folder.
+            script.revision = revisions.current(self._folder, script)
         earlier = self._earlier_plan()
         # Snakemake has not yet settled how jobs are run. If that differs, it plans again by itself.
         execution = Execution(earlier.cluster, earlier.retries) if earlier else Execution()
@@ -127,15 +129,18 @@ class _Scenario:
             shutil.rmtree(self._jobs, ignore_errors=True)
             self._plan_file.unlink(missing_ok=True)
             return False
+        return self._runs_are_whole(plan, set(runs), final) & self._diagnoses_are_whole()
+
+    def _runs_are_whole(self, plan: ScenarioPlan, stored: set[str], final: set[str]) -> bool:
         unfinished = {run.job for run in plan.runs if run.key not in final}
-        if any(self._marker(run.job).exists() for run in plan.runs if run.key not in runs):
+        if any(self._marker(run.job).exists() for run in plan.runs if run.key not in stored):
             self._upkeep.damage.append(self._folder / "shards")
         for job in unfinished:
             self._marker(job).unlink(missing_ok=True)
             for stale in (self._marker(job).with_name(_DIAGNOSES[0]), *self._jobs.glob(f"*/{_DIAGNOSES[1]}")):
                 stale.unlink(missing_ok=True)
                 stale.with_suffix(".answers").unlink(missing_ok=True)
-        return self._diagnoses_are_whole() and not unfinished
+        return not unfinished
 
     @staticmethod
     def _differs_only_in_revision(script: Script, earlier: ScenarioPlan) -> bool:

@@ -57,6 +57,12 @@ def write_sources(script: Script, folder: Path) -> None:
         path.write_bytes(_encoded(text))
 
 
+def mentions(script: Script, folder: str) -> bool:
+    """Whether the code or an argument seems to have a path through a folder of this name."""
+    spellings = (f"{folder}/", f'{folder}"', f"{folder}'")
+    return any(word in text for word in spellings for text in (*script.files.values(), *map(repr, script.args)))
+
+
 class Mirror:
     def __init__(self, script: Script, scratch: Path, copy_small_files: bool) -> None:
         """Copies are for kernels without Landlock, where nothing else would stop a subprocess."""
@@ -68,14 +74,19 @@ class Mirror:
         self._busy = threading.local()
         self.folder.mkdir(parents=True)
         write_sources(script, self.folder)
-        self._fill(original, _COPIED_BYTES if copy_small_files else -1)
+        self._fill(original, self.folder, _COPIED_BYTES if copy_small_files else -1)
         for real, copy in zip(parents, self.folder.parents):
             for entry in entries_of(real, _MIRRORED_ENTRIES):
-                self._link(Path(entry.path), copy / entry.name)
+                target = copy / entry.name
+                # New files can be made only in a folder of our own, and `../data` is a likely place for them.
+                if mentions(script, entry.name) and not target.exists() and self._worth_entering(entry):
+                    self._fill(Path(entry.path), target, -1)
+                else:
+                    self._link(Path(entry.path), target)
 
-    def _fill(self, original: Path, bytes_left: int) -> None:
+    def _fill(self, original: Path, folder: Path, bytes_left: int) -> None:
         entries_left = _MIRRORED_ENTRIES
-        pending = deque([(original, self.folder)])
+        pending = deque([(original, folder)])
         while pending:
             real, copy = pending.popleft()
             if not copy.exists():

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 from .. import stamps, store
@@ -50,6 +51,8 @@ class ReadLog:
 
     def access(self, path: str, flags: int) -> None:
         """Call this before the access. `flags` are as for `open`."""
+        if path == sys.executable and flags == os.O_RDONLY:  # A new Python, whose reads of variables we do not see.
+            self.variable("*")
         if "/../" not in path and zones.is_installed(path):  # Most are, so this comes first.
             return
         if path.startswith(self._mirror[0]):

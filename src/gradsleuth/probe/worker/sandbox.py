@@ -15,7 +15,7 @@ from ..hooks.patching import Hooks
 from ..records import Script
 from ..stamps import entries_of
 from . import landlock, overlay, zones
-from .mirror import Mirror, write_sources
+from .mirror import Mirror, mentions, write_sources
 
 _OVERLAY_LIMITS = (errno.EXDEV, errno.EOVERFLOW)  # Renaming a folder, and changing what another owner or group has.
 _MOST_LAUNCH_LINKS = 1000
@@ -103,8 +103,7 @@ class Sandbox:
         if launch in self._original.parents:
             names.update(entry.name for entry in entries_of(launch, _MOST_LAUNCH_LINKS))
             back = self._original.parts[len(launch.parts)]  # Its link makes a loop, so only if the script needs it.
-            spellings = (f"{back}/", f'"{back}"', f"'{back}'")
-            if not any(word in text for word in spellings for text in (*script.files.values(), *script.args)):
+            if not mentions(script, back):
                 names.discard(back)
         for name in names - {"", os.curdir, os.pardir}:
             if os.path.lexists(launch / name) and not os.path.lexists(self.folder / name):
