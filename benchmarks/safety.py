@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import AS_WRITTEN, ROOT, Result, check, tool
+from benchmarks.measuring import AS_WRITTEN, ROOT, Result, measure, tool
 
 _CASE = ROOT / "tests" / "cases" / "reported" / "c19.py"
 _DATA_FILES = 100_000
@@ -30,6 +30,8 @@ _RUNS = 4
 
 
 def large_project(folder: Path) -> Iterator[Result]:
+    """Without TensorFlow, whose import varies by more than we want to measure. So every run starts cold."""
+    python = _bare_python(folder)
     projects = {"small": (1, 8), "large": (_DATA_FILES, 5_000_000_000)}
     for name, (files, size) in projects.items():
         (folder / name / "project" / "data").mkdir(parents=True)
@@ -37,16 +39,18 @@ def large_project(folder: Path) -> Iterator[Result]:
             (folder / name / "project" / "data" / f"{number}.bin").touch()
         with (folder / name / "project" / "huge.bin").open("wb") as huge:
             huge.truncate(size)
-        (folder / name / "project" / "train.py").write_text(_LOOKS_AT_THE_DATA + _CASE.read_text())
+        (folder / name / "project" / "train.py").write_text(_LOOKS_AT_THE_DATA)
     seconds: dict[str, list[float]] = {name: [] for name in projects}
     for turn in range(3):
         for name, taken in seconds.items():
             project = folder / name / "project"
-            taken.append(check(project, project / "train.py", {"matrix": AS_WRITTEN}, out=f"out{turn}").seconds)
+            words = tool("gradsleuth"), "check", "train.py", "--python", python, "--out", f"out{turn}"
+            taken.append(measure(*words, cwd=project, statuses=(3,)).seconds)
     small, large = (statistics.median(taken) for taken in seconds.values())
-    copied = _findings(folder / "large" / "project" / "out0")[0]["status"] != "checked"
+    outcomes = [outcome for _, outcome, _ in _outcome(folder / "large" / "project" / "out0")[1]]
+    copied = "error" in outcomes
     yield Result(
-        f"`check` beside {_DATA_FILES:,} files and 5 GB",
+        f"{outcomes.count('ok')} runs beside {_DATA_FILES:,} files and 5 GB",
         f"{large:.1f} s, {'some' if copied else 'none'} copied",
         f"beside one small file: {small:.1f} s",
         f"{large - small:+.1f} s",
@@ -66,9 +70,8 @@ def kills(folder: Path) -> Iterator[Result]:
     (project / "real.py").write_text(_CASE.read_text())
     (project / "light.py").write_text("open('log.txt', 'w').write(open('study.yaml').read())")
     (project / "study.yaml").write_text(json.dumps({"matrix": AS_WRITTEN, "repeats": _RUNS}))
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
     real = _Study(project, folder / "tmp", ["real.py"])
-    light = _Study(project, folder / "tmp", ["light.py", "--python", str(folder / "env" / "bin" / "python")])
+    light = _Study(project, folder / "tmp", ["light.py", "--python", _bare_python(folder)])
     good = sum((light if kill % 10 else real).survives(kill) for kill in range(_KILLS))
     yield Result(
         f"the same command after each of {_KILLS} kills",
@@ -115,11 +118,16 @@ class _Study:
         return process.wait() == -signal.SIGKILL
 
 
+def _bare_python(folder: Path) -> str:
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    return str(folder / "env" / "bin" / "python")
+
+
 def _findings(out: Path) -> list[dict[str, object]]:
     return json.loads((out / "findings.json").read_text())["scripts"] if (out / "findings.json").exists() else []
 
 
-def _outcome(out: Path) -> object:
+def _outcome(out: Path) -> tuple[object, list[tuple[str, str, str]]]:
     rows = csv.DictReader((out / "runs.csv").read_text().splitlines()) if (out / "runs.csv").exists() else []
     return _findings(out), [(row["run_id"], row["outcome"], row["digest"]) for row in rows]
 

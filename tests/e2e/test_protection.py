@@ -1,6 +1,5 @@
 """Whatever a script does to the project's files, and however, the real ones stay as they are."""
 
-import itertools
 import os
 import re
 import subprocess
@@ -75,7 +74,12 @@ def failures(runs, names):
 
 
 CONFINED = pytest.mark.parametrize(
-    "machine", list(itertools.product(machines.USERS, ["overlay", "landlock"])), ids="-".join
+    "machine",
+    [
+        pytest.param((user, kernel), id=f"{user}-{kernel}", marks=[pytest.mark.slow] * (user == "root"))
+        for user in machines.USERS
+        for kernel in ("overlay", "landlock")
+    ],
 )
 
 

@@ -72,7 +72,9 @@ class Child:
         self.launch = launch
         # Experiments are stored under the keys of the runs, so only runs need to log what they read.
         self.reads = ReadLog(launch.script, folder) if launch.setting and not launch.experiment else None
-        self._supervisor = Supervisor(self.reads) if self.reads and seccomp.may_work() else None
+        # A control repeats a fork that is supervised. Supervising its import of TensorFlow would cost a second.
+        supervised = seccomp.may_work() and not launch.is_control
+        self._supervisor = Supervisor(self.reads) if self.reads and supervised else None
         self.hooks = Hooks()
         self.journal = JournalFile(folder, self._before_end)
         self.sandbox = sandbox = Sandbox(launch.script, folder, launch.with_overlays)
@@ -136,7 +138,9 @@ class Child:
         self.sandbox.move_in(self.hooks)
         if self.reads:
             if not (self._supervisor and self._supervisor.start()):
-                reading.log_without_the_kernel(self.hooks, self.reads)
+                reading.log_pythons_opens(self.hooks, self.reads)
+                if not self.launch.is_control:
+                    self.reads.cannot_see_all()
             reading.log_variables(self.hooks, self.reads)
         reading.follow_imports(self.reads, self.sandbox.cover_import_path)
 

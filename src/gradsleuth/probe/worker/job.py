@@ -31,6 +31,7 @@ class Job:
         self.shards = self.folder / "shards"
         self.scripts = {script["variant"]: Script(**script) for script in self.plan["scripts"]}
         self.limits = Limits(**self.plan["limits"])
+        self.has_forks = not all(run["cold"] for run in self.plan["runs"])
         self.slots = slots
         self.scratch = scratch
         self.will_be_retried = attempt <= self.plan["retries"]
@@ -108,7 +109,7 @@ class Job:
         if mode in self.impossible_modes:
             self._skip(writer, run, self.impossible_modes[mode])
         else:
-            pool.start(Launch(script, run.setting, self.limits, run.cold), keep)
+            pool.start(Launch(script, run.setting, self.limits, run.cold, is_control=run.cold and self.has_forks), keep)
 
     def _skip(self, writer: store.ShardWriter, run: PlannedRun, reason: str, gpu_unusable: bool = False) -> None:
         skipped = Run(run.key, "skipped", reason, provenance=self._provenance(run), gpu_unusable=gpu_unusable)

@@ -10,6 +10,7 @@ from typing import Any
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_NO_NEW_PRIVS = 38
+_ZERO, _ONE = ctypes.c_ulong(0), ctypes.c_ulong(1)
 
 
 def call(name: str, *args: Any) -> int:
@@ -25,3 +26,9 @@ def call(name: str, *args: Any) -> int:
 def forgo_privileges() -> None:
     """The kernel asks for this before an ordinary user may restrict a process."""
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def read_memory(thread: int, into: bytes, source: bytes) -> int:
+    """Each side is one `iovec`. Without the conversions of `call`, which would slow every access to a file."""
+    result: int = _LIBC.process_vm_readv(thread, into, _ONE, source, _ONE, _ZERO)
+    return result

@@ -58,18 +58,23 @@ def _caller() -> str:
     return ""
 
 
-def log_without_the_kernel(hooks: Hooks, log: ReadLog) -> None:
-    """Python's own opens are all that we can see, so the whole project counts as read."""
-    log.cannot_see_all()
+def log_pythons_opens(hooks: Hooks, log: ReadLog) -> None:
+    """For a run that the kernel does not report on."""
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(args[0], (str, bytes, os.PathLike)):
+            log.access(os.path.abspath(os.fsdecode(args[0])), args[2])
 
     def opened(original: Wrapper, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if isinstance(file, (str, bytes, os.PathLike)):
-            writes = os.O_WRONLY | os.O_CREAT | os.O_TRUNC * ("w" in mode)
-            log.access(os.path.abspath(os.fsdecode(file)), os.O_RDONLY if "r" in mode else writes)
+        writes = os.O_WRONLY | os.O_CREAT | os.O_TRUNC * ("w" in mode)
+        audit("open", (file, mode, os.O_RDONLY if "r" in mode else writes))
         return original(file, mode, *args, **kwargs)
 
-    for owner in (builtins, io):
-        hooks.wrap(owner, "open")(opened)
+    if hasattr(sys, "addaudithook"):  # From Python 3.8.
+        sys.addaudithook(audit)
+    else:
+        for owner in (builtins, io):
+            hooks.wrap(owner, "open")(opened)
 
 
 def follow_imports(log: ReadLog | None, new_folder: Callable[[str], None]) -> None:

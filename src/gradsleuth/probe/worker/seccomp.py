@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import re
@@ -56,6 +57,7 @@ _SET_FILTER, _NEW_LISTENER, _UNINTERRUPTED = 1, 1 << 3, 1 << 5
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _WAKE_ON_THE_SAME_CORE = 1
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
+_PATH_MAX = 4096
 _NOTICE = struct.Struct("QIIiIQ6Q")
 _FIRST_KERNEL = (5, 5)  # Before it, a listener could not let a call go on.
 
@@ -108,6 +110,8 @@ class Listener:
         self.descriptor = descriptor
         self._calls = _architecture().calls
         self._waiting: int | None = None
+        self._text = ctypes.create_string_buffer(_PATH_MAX)
+        self._into_text = struct.pack("PN", ctypes.addressof(self._text), _PATH_MAX)
         with contextlib.suppress(OSError):  # Before Linux 6.6.
             fcntl.ioctl(descriptor, _SET_FLAGS, _WAKE_ON_THE_SAME_CORE)
 
@@ -118,26 +122,24 @@ class Listener:
             fcntl.ioctl(self.descriptor, _RECEIVE, notice)
             self._waiting, thread, _, number, _, _, *args = _NOTICE.unpack(notice)
             call = self._calls[number]
-            path = _text_at(thread, args[call.path])
+            path = self._text_at(thread, args[call.path])
             if path and not path.startswith("/"):
                 start = ctypes.c_int(args[0]).value if call.path else _AT_FDCWD
                 path = os.readlink(f"/proc/{thread}/{'cwd' if start == _AT_FDCWD else f'fd/{start}'}") + "/" + path
         except PermissionError:
             raise
-        except (OSError, OverflowError):
+        except OSError:
             return None  # The caller has ended, or its call will fail.
         return Access(thread, path, args[call.flags] if call.flags >= 0 else call.acts_like) if path else None
+
+    def _text_at(self, thread: int, address: int) -> str:
+        if libc.read_memory(thread, self._into_text, struct.pack("PN", address, _PATH_MAX)) < 0:
+            code = ctypes.get_errno()
+            raise OSError(code if code in (errno.EFAULT, errno.ESRCH) else errno.EPERM, os.strerror(code))
+        return os.fsdecode(self._text.value)
 
     def release(self) -> None:
         if self._waiting is not None:
             with contextlib.suppress(OSError):
                 fcntl.ioctl(self.descriptor, _SEND, struct.pack("QqiI", self._waiting, 0, 0, _CONTINUE))
         self._waiting = None
-
-
-def _text_at(thread: int, address: int) -> str:
-    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
-    try:
-        return os.fsdecode(os.pread(memory, 4096, address).partition(b"\0")[0])
-    finally:
-        os.close(memory)
