@@ -20,7 +20,7 @@ _CASE = ROOT / "tests" / "cases" / "reported" / "c19.py"
 _DATA_FILES = 100_000
 _LOOKS_AT_THE_DATA = """
 import os
-print(len(os.listdir("data")), open("huge.bin", "rb").read(8))
+print(next(os.scandir("data")), open("data/0.bin").read(), open("huge.bin", "rb").read(8))
 scratch = os.path.dirname(os.environ["TMPDIR"])
 files = [os.path.join(folder, name) for folder, _, names in os.walk(scratch) for name in names]
 assert all(os.path.islink(file) for file in files if file.endswith(".bin"))
@@ -45,14 +45,16 @@ def large_project(folder: Path) -> Iterator[Result]:
         for name, taken in seconds.items():
             project = folder / name / "project"
             words = tool("gradsleuth"), "check", "train.py", "--python", python, "--out", f"out{turn}"
-            taken.append(measure(*words, cwd=project, statuses=(3,)).seconds)
+            before = os.times()
+            measure(*words, cwd=project, statuses=(3,))
+            taken.append(sum(os.times()[2:4]) - sum(before[2:4]))
     small, large = (statistics.median(taken) for taken in seconds.values())
     outcomes = [outcome for _, outcome, _ in _outcome(folder / "large" / "project" / "out0")[1]]
     copied = "error" in outcomes
     yield Result(
         f"{outcomes.count('ok')} runs beside {_DATA_FILES:,} files and 5 GB",
-        f"{large:.1f} s, {'some' if copied else 'none'} copied",
-        f"beside one small file: {small:.1f} s",
+        f"{large:.1f} CPU-s, {'some' if copied else 'none'} copied",
+        f"beside one small file: {small:.1f} CPU-s",
         f"{large - small:+.1f} s",
         "under 2 s more",
         large - small < 2 and not copied,

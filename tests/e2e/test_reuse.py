@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gradsleuth.probe import stamps
 from tests import jobs
 from tests.support import write, write_scenario
 
@@ -122,3 +123,12 @@ def test_the_files_that_tensorflow_reads_count(tmp_path):
         write(folder, files)
         assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").runs["t"].reason == f"ValueError: {expected}"
     assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").upkeep.reused == 1
+
+
+def test_a_folder_too_large_to_list_again_is_judged_by_its_times(tmp_path):
+    write(tmp_path, {str(number): "" for number in range(2500)})
+    stamp = stamps.of_path(stamps.READ, str(tmp_path))
+    assert stamps.still_holds(stamps.READ, str(tmp_path), stamp, {})
+    (tmp_path / "2499").rename(tmp_path / "other")
+    os.utime(tmp_path, (0, 0))  # The clock may not have moved yet.
+    assert not stamps.still_holds(stamps.READ, str(tmp_path), stamp, {})

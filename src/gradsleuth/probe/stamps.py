@@ -23,6 +23,7 @@ DATA_FOLDER = "gradsleuth-data"
 DIGESTS = "GRADSLEUTH_VARIABLES"
 
 _LARGEST_HASHED_FILE = 1_000_000
+_LARGEST_LISTED_FOLDER = 2000
 _LARGEST_TREE = 500_000
 # The shell's own, and those that we decide.
 _NO_INPUT = ("_", "OLDPWD", "PWD", "SHLVL", "TMPDIR", "CUDA_VISIBLE_DEVICES")
@@ -53,8 +54,10 @@ def of_path(kind: str, path: str, with_content: bool = False) -> str:
         if kind == TREE:
             stamps = list(itertools.islice(_stamps_below(path), _LARGEST_TREE))
             return _digest(stamps) if len(stamps) < _LARGEST_TREE else uuid.uuid4().hex
-        names = [entry.name for entry in entries_of(path) if entry.name != "__pycache__"] if kind == READ else []
-        return "folder " + _digest([] if DATA_FOLDER in names else names)
+        names = {entry.name for entry in entries_of(path, _LARGEST_LISTED_FOLDER)} if kind == READ else set()
+        if len(names) == _LARGEST_LISTED_FOLDER:
+            return f"folder {status.st_mtime_ns} {status.st_ctime_ns}"
+        return "folder " + _digest([] if DATA_FOLDER in names else names - {"__pycache__"})
     if not stat.S_ISREG(status.st_mode):
         return "device" if kind == LOOKED_UP else uuid.uuid4().hex  # A pipe gives something else each time.
     if kind == LOOKED_UP:
