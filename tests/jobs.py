@@ -26,7 +26,7 @@ def run(top, target, launch="", config="start: cold", machine=None, **variables)
     for folder in ("home", "tmp"):
         (top / folder).mkdir(exist_ok=True)
     variables |= {"HOME": str(top / "home"), "TMPDIR": str(top / "tmp"), LAUNCH_FOLDER: str(top / launch)}
-    text = f"{MINIMAL}repeats: 1\nresults: '{top}/out'\nscenarios: '{top / target}'\n{config}"
+    text = f"{MINIMAL}repeats: 1\ncold_control: off\nresults: '{top}/out'\nscenarios: '{top / target}'\n{config}"
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (variables | {stamps.DIGESTS: ""}).items():
             patch.setenv(name, value)
@@ -34,7 +34,6 @@ def run(top, target, launch="", config="start: cold", machine=None, **variables)
         done = upkeep.prepare(study)
         (slug,) = study.scenarios
         plan, file = study.plan(slug), study.folder.scenario(slug) / "plan.json"
-        plan.runs = [run for run in plan.runs if run.repeat == 0]
         file.write_text(plan.model_dump_json())
         if machine:
             machines.hand_over(top, machine[0])

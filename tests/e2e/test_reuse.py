@@ -132,3 +132,10 @@ def test_a_folder_too_large_to_list_again_is_judged_by_its_times(tmp_path):
     (tmp_path / "2499").rename(tmp_path / "other")
     os.utime(tmp_path, (0, 0))  # The clock may not have moved yet.
     assert not stamps.still_holds(stamps.READ, str(tmp_path), stamp, {})
+
+
+def test_the_settings_of_keras_count_though_the_worker_reads_them(tmp_path):
+    write(tmp_path, {"a/b/c/t.py": "", "home/.keras/keras.json": "{}"})
+    jobs.run(tmp_path, "a/b/c/t.py", "a")
+    write(tmp_path, {"home/.keras/keras.json": '{"floatx": "float64"}'})
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a").upkeep.lines[0].endswith("keras.json has changed.")

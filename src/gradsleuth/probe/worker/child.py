@@ -137,6 +137,7 @@ class Child:
     def _move_in(self) -> None:
         self.sandbox.move_in(self.hooks)
         if self.reads:
+            reading.log_earlier_reads(self.reads)
             if not (self._supervisor and self._supervisor.start()):
                 reading.log_pythons_opens(self.hooks, self.reads)
                 if not self.launch.is_control:

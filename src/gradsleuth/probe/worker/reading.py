@@ -27,6 +27,15 @@ _LOADERS = (
 )
 
 
+def log_earlier_reads(log: ReadLog) -> None:
+    """What Python's start and the worker's import of Keras read, before there was a run to watch."""
+    modules = [getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize")]
+    keras_home = os.environ.get("KERAS_HOME", "~/.keras")
+    for path in filter(None, [*modules, os.path.join(keras_home, "keras.json")]):
+        log.access(os.path.abspath(os.path.expanduser(path)), os.O_RDONLY)
+    log.variable("HOME")
+
+
 def log_variables(hooks: Hooks, log: ReadLog) -> None:
     for prefix in (*imports.PREFIXES, "LD_", "PYTHON"):  # C code reads these, where we cannot see it.
         log.variable(f"{prefix}*")
@@ -99,9 +108,6 @@ def follow_imports(log: ReadLog | None, new_folder: Callable[[str], None]) -> No
             new_folder(entry)
         return Finder(entry, *_LOADERS)
 
-    for name in ("sitecustomize", "usercustomize"):  # Python loaded them before we could look.
-        if log and getattr(sys.modules.get(name), "__file__", None):
-            log.access(str(sys.modules[name].__file__), os.O_RDONLY)
     sys.path_hooks.insert(0, finder_for)
     for entry in list(sys.path_importer_cache):
         if not zones.is_installed(str(entry)):
