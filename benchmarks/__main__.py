@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import mutation, scale, speed
+from benchmarks import mutation, safety, scale, speed
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -17,6 +17,8 @@ BENCHMARKS = {
         scale.aggregation,
         scale.planning,
         mutation.mutation,
+        safety.large_project,
+        safety.kills,
     )
 }
 

@@ -54,6 +54,11 @@ def write_scenario(folder, scripts, **variant_keys):
     return write(folder, {"scenario.yaml": json.dumps({"format": 1, "variants": variants})})
 
 
+def notebook_of(*cells, version=4):
+    code = [{"cell_type": "code", "source": cell, "metadata": {}, "outputs": []} for cell in cells]
+    return json.dumps({"nbformat": version, "nbformat_minor": version, "metadata": {}, "cells": code})
+
+
 def command(*words, cwd, env=None):
     return subprocess.run([str(word) for word in words], cwd=cwd, env=env, capture_output=True, text=True, timeout=1500)
 

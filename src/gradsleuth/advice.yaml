@@ -2,6 +2,7 @@
 #   severity: fault or note
 #   follows_from: faults that explain it, so that it is not reported beside them
 #   advice: what to do about each cause. `default` serves the causes that are not listed.
+#   other_causes: those that `default` serves, so that `ignore` can tell them from a misspelling
 none_gradient:
   severity: fault
   advice:
@@ -20,16 +21,19 @@ none_gradient:
     tape_reset: Compute the value after `reset()`, and watch the source again. Or use a second tape.
     unused: Check that this is the source and target you meant. If it is unused by design, leave it out or pass `unconnected_gradients="zero"`.
 backward_error:
+  other_causes: [op_gradient]
   severity: fault
   advice:
     default: Compute the same value with ops whose gradient supports these inputs. Do not catch the error, since the step then learns nothing.
     custom_gradient: Return one gradient for each input, with that input's shape and dtype. Accept `variables` if the function reads any.
     call: Read the error. To take several gradients from one tape, open it with `persistent=True`.
 weights_reset:
+  other_causes: [after_training, after_loading]
   severity: fault
   advice:
     default: Keep using the session that holds the weights, or restore a checkpoint in the new one. Initialise only variables that have no value yet.
 non_finite:
+  other_causes: [domain, imposed_mode]
   severity: fault
   advice:
     default: Keep the op's inputs inside its domain, for example with `tf.maximum(x, 1e-7)`, or use a fused op such as a loss on logits.
@@ -40,6 +44,7 @@ non_finite:
     not_positive_definite: Add more to the diagonal (about 1e-4 of it in float32), or factorise in float64.
     compiler: Write the guard so that regrouping cannot lose it, such as `tf.maximum(x, eps)` for `x + eps`.
 wrong_gradient:
+  other_causes: [op_gradient]
   severity: fault
   advice:
     default: The fault is TensorFlow's. Compute the same value with other ops, and report the bug with the reproducer.
@@ -69,6 +74,7 @@ zero_gradient:
     vanishing: Use ReLU-like activations, normalisation or skip connections.
     underflow: Sum logarithms in place of a long product. In float16, compute the loss in float32 or use a `LossScaleOptimizer`.
 mismatch:
+  other_causes: [kernel]
   severity: fault
   advice:
     default: Pin this setting, and report the op to TensorFlow with both values.
@@ -86,14 +92,17 @@ run_to_run:
     python_value: Find what this value depends on outside the script, such as the clock, the process id or the order of files, and fix it.
     imposed_mode: If you move to this mode, draw with stateless random ops or `keras.random`, and check again.
 broadcast:
+  other_causes: [outer_pairing]
   severity: note
   advice:
     default: If you meant to pair the entries one to one, give both the same shape, for example with `y[:, None]`.
 gpu_risk:
+  other_causes: [kernel]
   severity: note
   advice:
     default: No switch is known to cure this kernel. If you need the same bits, run the op on the CPU with determinism on.
 precision_loss:
+  other_causes: [dtype]
   severity: note
   follows_from: [non_finite, zero_gradient, wrong_gradient]
   advice:

@@ -11,6 +11,11 @@ class Symptom(BaseModel):
     severity: Literal["fault", "note"]
     follows_from: list[str] = []
     advice: dict[str, str]
+    other_causes: list[str] = []
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return (*(cause for cause in self.advice if cause != "default"), *self.other_causes, "unknown")
 
     def advice_for(self, cause: str) -> str:
         return self.advice.get(cause, self.advice["default"])

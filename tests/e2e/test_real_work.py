@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import MINIMAL, check, write, write_scenario
 
-LARGE = b"x" * 400_000  # Too large to be copied, so it is linked.
+LARGE = b"x" * 400_000
 PROJECT = {
     "my project/train.py": """
         import argparse, os, pathlib, shutil, sys
@@ -22,7 +22,7 @@ PROJECT = {
             parser = argparse.ArgumentParser()
             parser.add_argument("--data", required=True)
             rows = np.loadtxt(parser.parse_args().data, delimiter=",", dtype="float32")
-            assert os.path.islink("large.bin") and open("../above.txt").read() == "above"
+            assert open("../above.txt").read() == "above"
             keras.utils.set_random_seed(0)
             model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
             model.compile("sgd", "mse")

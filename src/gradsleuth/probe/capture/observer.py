@@ -6,7 +6,6 @@ import contextlib
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Iterator
 
@@ -20,6 +19,7 @@ from ..hooks.events import ListenerFailed, LossScaled
 from ..hooks.patching import Hooks
 from ..records import IN_ANOTHER_PROCESS, Gap, Gradient, LeftOut, Limits, Observation, Site, digest_of, summary_of
 from ..records.journal import Journal
+from ..threads import map_on
 from .phases import Phases
 from .request import Request, Values
 
@@ -207,8 +207,7 @@ class Observer:
         columns = request.names, request.call.sources, values.gradients, values.sources, weights
         if sum(array.size for array in values.gradients if array is not None) < _WORTH_A_THREAD:
             return list(map(summary, *columns))
-        with ThreadPoolExecutor(4, "gradsleuth") as threads:  # Unnamed, it would renumber the script's pools.
-            return list(threads.map(summary, *columns))
+        return map_on(4, summary, zip(*columns))
 
     def _store(self, key: str, samples: list[Array]) -> None:
         if key in self._stored:

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator, TypeVar
 
 import numpy as np
@@ -17,6 +16,7 @@ from tensorflow.python.ops import control_flow_util
 
 from .. import traits
 from ..arrays import Array
+from ..threads import map_on
 
 T = TypeVar("T")
 
@@ -68,8 +68,7 @@ def on_own_thread(work: Callable[[], T]) -> T:
         with context.eager_mode():
             return work()
 
-    with ThreadPoolExecutor(1, "gradsleuth") as thread:
-        return thread.submit(eagerly).result()
+    return map_on(1, eagerly, [()])[0]
 
 
 def is_eager(tensor: Any) -> bool:

@@ -27,10 +27,11 @@ _FOREVER = "__import__('itertools').repeat(None)"
 sources: dict[str, str] = {}  # The text of the user's files, by the path that Python runs them under.
 
 
-def compile_gated(text: str, path: str) -> CodeType:
+def compile_gated(text: str, path: str, flags: int = 0) -> CodeType:
     sources[path] = text
     tree = _Gating(compiles_bytecode="numba" in text).visit(ast.parse(text, path))
-    return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
+    code: CodeType = compile(ast.fix_missing_locations(tree), path, "exec", flags, dont_inherit=True)
+    return code
 
 
 def install(hooks: Hooks, is_users: Callable[[str], bool]) -> None:

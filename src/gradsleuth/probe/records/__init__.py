@@ -55,7 +55,7 @@ def summary_of_devices(kinds: set[str]) -> str:
     return "gpu" if "gpu" in kinds else "cpu" if "cpu" in kinds else ""
 
 
-def own_failure(error: Exception) -> str:
+def own_failure(error: BaseException) -> str:
     return f"gradsleuth's own code failed ({type(error).__name__}: {' '.join(str(error).split())[:150]})"
 
 
@@ -88,6 +88,8 @@ class Script(Record):
     imports: list[str]
     files: dict[str, str]  # The text of the script and of the modules that it imports.
     launch_folder: str | None = None
+    writable: list[str] = field(default_factory=list)  # Folders in which its writes are real.
+    revision: str = ""  # Changes when anything that its runs read does.
 
     @property
     def may_set_variables(self) -> bool:
@@ -211,7 +213,6 @@ class Run:
     provenance: dict[str, str] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    modules: list[str] = field(default_factory=list)
     output: str = ""
     seconds: float = 0.0
     stopped: bool = False
@@ -219,6 +220,8 @@ class Run:
     killed: bool = False
     time_limit: float = 0.0
     loops_left: list[Site] = field(default_factory=list)
+    reads: str = ""  # The name of the list of what it read.
+    blobs: list[str] = field(default_factory=list)  # The gradient values that were stored.
 
 
 # What a child process tells its worker, beside the above.
@@ -228,7 +231,6 @@ class Run:
 class Ending(Record):
     outcome: str
     reason: str = ""
-    modules: list[str] = field(default_factory=list)
     provenance: dict[str, str] = field(default_factory=dict)
     stopped: bool = False
     gpu_unusable: bool = False
@@ -265,3 +267,8 @@ class ImportsWith(Record):
     """The variables that are set when the script imports TensorFlow. A fork that lacks one says so, and ends."""
 
     variables: dict[str, str]
+
+
+@dataclass
+class NeedsMirror(Record):
+    """The run did something that its overlay cannot. It says so, and ends."""

@@ -39,7 +39,6 @@ def record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> 
         provenance={**provenance, **ending.provenance, **measured.provenance},
         left_out=list(dict.fromkeys(entry.what for entry in journal.all(LeftOut))),
         gaps=list(dict.fromkeys(journal.all(Gap))),
-        modules=ending.modules,
         seconds=round(result.seconds, 4),
         stopped=ending.stopped,
         gpu_unusable=ending.gpu_unusable,
