@@ -13,16 +13,18 @@ import pandas as pd
 import seaborn as sns
 from markupsafe import Markup
 from matplotlib.figure import Figure as Canvas
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from gradsleuth.results.findings import ScriptResult
 from gradsleuth.verdicts.details import ScriptDetails
+from gradsleuth.verdicts.training_curves import TrainingCurves
 
 Scripts = list[tuple[ScriptResult, ScriptDetails]]
 
 _INK = "#010203"  # Becomes `currentColor`, so that the figures follow the page into dark mode.
 _BLUE, _ORANGE = "#2b8cca", "#de8f05"  # Told apart with any colour vision, and on either background.
 _ROWS = 12
+_TRAININGS = 3
 _WIDTH = 5.4
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -44,7 +46,7 @@ class Figure:
 
 
 def of_scenario(scripts: Scripts) -> list[Figure]:
-    makers = (_distances, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
+    makers = (_training, _distances, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
     with matplotlib.rc_context(_STYLE):
         return [figure for make in makers for figure in make(scripts[:_ROWS])]
 
@@ -119,6 +121,55 @@ def _strip(frame: pd.DataFrame, label: str) -> Canvas:
     )
     axes.set(xlabel=label, ylabel="", ylim=(frame["label"].nunique() - 0.5, -0.5))
     return canvas
+
+
+def _training(scripts: Scripts) -> Iterator[Figure]:
+    """For the scripts with a fault, or else for the first."""
+    known = [(result, details.training) for result, details in scripts if details.training]
+    for result, curves in [pair for pair in known if pair[0].faults][:_TRAININGS] or known[:1]:
+        canvas = Canvas(figsize=(_WIDTH, 4.6))
+        spacing = {"left": 0.14, "right": 0.97, "bottom": 0.1, "top": 0.9, "hspace": 0.14}
+        loss, gradients, updates = canvas.subplots(3, 1, sharex=True, gridspec_kw=spacing)
+        _curves(loss, "loss", curves.steps, [(curves.losses, {"color": _INK})])
+        styles = [
+            {"color": _ORANGE, "linewidth": 2, "linestyle": "--", "zorder": 3, "label": _faulty_names(curves)}
+            if layer.faulty
+            else {"color": _BLUE, "linewidth": 1, "label": "other layers" if _faulty_names(curves) else "layers"}
+            for layer in curves.layers
+        ]
+        layers = list(zip(curves.layers, styles, strict=True))
+        _curves(gradients, "gradient", curves.steps, [(layer.gradients, style) for layer, style in layers])
+        _curves(updates, "update", curves.steps, [(layer.updates, style) for layer, style in layers])
+        updates.set_xlabel("step")
+        updates.xaxis.set_major_locator(MaxNLocator(integer=True))
+        handles = {line.get_label(): line for line in updates.get_lines()}
+        canvas.legend(handles.values(), handles, loc="upper center", ncols=2, frameon=False)
+        where = f", line {curves.line}" if curves.line else ""
+        hidden = f" {curves.hidden} more layers are not shown." if curves.hidden else ""
+        caption = (
+            f"{result.variant}{where}: the magnitude of the loss, and the norm "
+            f"of each layer's gradient and of its move to the next step. A line ends at a NaN.{hidden}"
+        )
+        yield _figure("Do the updates follow the gradient, and does the loss fall?", caption, canvas)
+
+
+def _faulty_names(curves: TrainingCurves) -> str:
+    names = _short([layer.name for layer in curves.layers if layer.faulty], 22)
+    return f"at fault: {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}" if names else ""
+
+
+def _curves(axes: Any, label: str, steps: list[int], lines: list[tuple[list[float | None], dict[str, Any]]]) -> None:
+    """On a log axis whose lower end stands for zero, if any value is."""
+    values = [value for line, _ in lines for value in line if value is not None]
+    positive = [value for value in values if value > 0] or [1.0]
+    low, high = math.floor(math.log10(min(positive))) - (0 in values), math.floor(math.log10(max(positive))) + 1
+    for line, style in lines:
+        heights = [math.nan if value is None else math.log10(value) if value else low for value in line]
+        axes.plot(steps[: len(line)], heights, **style)
+    powers = range(low, high + 1)[:: -(-(high - low + 1) // 4)]
+    axes.set_yticks(powers, ["0" if power == low and 0 in values else f"{10.0**power:g}" for power in powers])
+    axes.set(ylabel=label, ylim=(low - (high - low) * 0.06, high))
+    axes.yaxis.set_label_coords(-0.125, 0.5)
 
 
 def _distances(scripts: Scripts) -> Iterator[Figure]:

@@ -21,6 +21,7 @@ def _explanation(finding: Finding) -> Iterator[str]:
     if finding.place:
         yield f"{finding.place}    {finding.code or ''}" + (f"    (layer {finding.layer})" if finding.layer else "")
     yield finding.evidence
+    yield from (f"It leads to: {consequence}." for consequence in finding.consequences)
     yield from (f"Tried {cure.setting}: {cure.result}." for cure in finding.cures)
     yield finding.advice + ("" if any(cure.worked for cure in finding.cures) else " (Not tried.)")
     if finding.reproducer:
@@ -45,7 +46,7 @@ class _Printer:
             self._console.print(Text(" " * indent) + line, soft_wrap=True)
 
     def finding(self, finding: Finding, brief: bool) -> None:
-        if brief or finding.severity == "note":
+        if brief or (finding.severity == "note" and not finding.facts.get("likely_cause")):
             where = f" ({finding.place})" if finding.place else ""
             self.line(f"{finding.message}{where}", finding.severity, 2)
             return

@@ -12,6 +12,7 @@ from gradsleuth.results import distance
 from gradsleuth.results.findings import Record, VariantDistance
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.verdicts import training_curves
 from gradsleuth.verdicts.verdict import Verdict
 
 _SEEDS_SHOWN = 500
@@ -73,6 +74,7 @@ class ScriptDetails(Record):
     norms_by_seed: dict[str, float]
     norms_by_source: dict[str, float]
     timings: list[Timing]
+    training: training_curves.TrainingCurves | None = None
 
 
 class ScenarioDetails(Record):
@@ -138,6 +140,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
         norms_by_seed=_norms_by_seed(verdict, main) if main else {},
         norms_by_source={g.name: g.norm for g in main.gradients if g.digest and not g.non_finite} if main else {},
         timings=_timings(verdict),
+        training=training_curves.of(verdict, stored.values),
     )
 
 

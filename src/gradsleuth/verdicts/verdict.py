@@ -108,9 +108,11 @@ def merged(findings: list[Diagnosed]) -> list[Diagnosed]:
         first = by_cause.setdefault((finding.symptom, finding.cause, finding.severity, where), finding.model_copy())
         first.run_ids = first.run_ids | finding.run_ids
         first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause)
-    return sorted(
-        by_cause.values(), key=lambda finding: (finding.severity != "fault", list(SYMPTOMS).index(finding.symptom))
-    )
+    return sorted(by_cause.values(), key=_rank)
+
+
+def _rank(finding: Diagnosed) -> tuple[bool, bool, int]:
+    return finding.severity != "fault", not finding.facts.get("likely_cause"), list(SYMPTOMS).index(finding.symptom)
 
 
 def _text_at(script: Script, site: Site) -> str:

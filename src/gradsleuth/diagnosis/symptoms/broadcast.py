@@ -11,4 +11,7 @@ from gradsleuth.results.ledger import Ledger
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     for _, step in inspection.inspect(subject).steps():
         for evidence in step.broadcasts:
-            yield wording.finding(evidence, "the loss broadcasts a vector against a column", subject.rows)
+            message = "the loss broadcasts a vector against a column"
+            if evidence.facts.get("likely_cause"):
+                message = f"the likely cause if the model does not learn: {message}, and so fits only the mean"
+            yield wording.finding(evidence, message, subject.rows)

@@ -6,10 +6,11 @@ from typing import Any
 from gradsleuth.diagnosis import variation, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.diagnosis.training import Follower
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.probe.records import Run, Setting
 from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Export, Failed, Lost, Rerun
+from gradsleuth.probe.records.experiments import Export, Failed, Follow, Lost, Rerun
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
@@ -21,6 +22,7 @@ _BECAUSE = {
     "unseeded": ", because a generator has no seed",
     "hash_order": ", because of hash order",
     "input_pipeline": ", because of the input pipeline",
+    "update_race": ", because an update races with the backward pass",
     "kernel": ", because a kernel is nondeterministic",
 }
 
@@ -52,6 +54,8 @@ def _explained(subject: Subject, group: Group, showing: list[Group], seeding_hel
     assert group.divergence is not None
     other, seen = group.divergence
     evidence, cures = _cause(subject, group, seen.id, seeding_helps), _cures(subject, group, seeding_helps)
+    if seen.executed == "session" and evidence.cause in ("kernel", "unknown"):
+        evidence, cures = _update_race(subject, group, cures) or (evidence, cures)
     evidence.at = seen.id
     if evidence.cause == "hash_order" and not all(cure.worked for cure in cures):
         evidence.cause = "python_value"
@@ -83,9 +87,24 @@ def _cause(subject: Subject, group: Group, at: str, seeding_helps: bool) -> Evid
     return variation.cause(subject, group, first, other, seeding_helps)
 
 
+def _update_race(subject: Subject, group: Group, cures: list[Cure]) -> tuple[Evidence, list[Cure]] | None:
+    """The graph must allow the race, and variables that are not overwritten in place must end it."""
+    training, _ = Follower(subject).follow()
+    for race in () if isinstance(training, Failed) else training.suspicions:
+        if race.evidence.cause == "update_race":
+            text, cured = "with resource variables", Follow(race.remedies[0])
+            cure = _tried(subject, group.first, text, repeats=_repeats(group.first), experiment=cured)
+            if cure and cure[0].worked:
+                return race.evidence, cure + [other for other in cures if not other.result.startswith("skipped")]
+    return None
+
+
+def _repeats(row: Row) -> int:
+    return max(3, min(10, int(_CURE_SECONDS / max(row.run.seconds, 0.1))))
+
+
 def _cures(subject: Subject, group: Group, seeding_helps: bool) -> list[Cure]:
-    row = group.first
-    repeats = max(3, min(10, int(_CURE_SECONDS / max(row.run.seconds, 0.1))))
+    row, repeats = group.first, _repeats(group.first)
     if group.varies_only_when_cold:
         return _tried(
             subject, row, "with PYTHONHASHSEED=0 set outside", repeats=3, variables={"PYTHONHASHSEED": "0"}, cold=True
@@ -102,11 +121,18 @@ def _cures(subject: Subject, group: Group, seeding_helps: bool) -> list[Cure]:
 
 
 def _tried(
-    subject: Subject, row: Row, text: str, setting: Setting | None = None, *, repeats: int, **how: Any
+    subject: Subject,
+    row: Row,
+    text: str,
+    setting: Setting | None = None,
+    *,
+    repeats: int,
+    experiment: Rerun | None = None,
+    **how: Any,
 ) -> list[Cure]:
     digests = set()
     for attempt in range(repeats):
-        answer = subject.ask(row, Rerun(), setting, attempt, **how)
+        answer = subject.ask(row, experiment or Rerun(), setting, attempt, **how)
         if isinstance(answer, Lost):
             return []
         ending = answer.ending

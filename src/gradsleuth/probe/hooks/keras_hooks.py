@@ -7,10 +7,10 @@ import sys
 from types import ModuleType
 from typing import Any, Callable
 
-from .events import HookMissing, LayerMade, LossScaled, ModelCompiled, RunEnding
+from .events import HookMissing, LayerMade, LossScaled, ModelCompiled, RunEnding, TapeOpened
 from .patching import Hooks, Wrapper
 
-_KERAS_2 = ("tf_keras.src", "keras.src", "keras", "tensorflow.python.keras")
+ROOTS = ("tf_keras.src", "keras.src", "keras", "tensorflow.python.keras")
 
 
 def _on_class(hooks: Hooks, keras_3: str, keras_2: str, name: str, patch: Callable[[Any], None]) -> None:
@@ -26,9 +26,17 @@ def _on_class(hooks: Hooks, keras_3: str, keras_2: str, name: str, patch: Callab
         if not patched and ("keras" in sys.modules or "tf_keras" in sys.modules):
             hooks.publish(HookMissing(f"keras.{name}", required=False))
 
-    for module in {f"keras.src.{keras_3}", *(f"{root}.{keras_2}" for root in _KERAS_2)}:
+    for module in {f"keras.src.{keras_3}", *(f"{root}.{keras_2}" for root in ROOTS)}:
         hooks.when_imported(module, found)
     hooks.listen(RunEnding, confirm)
+
+
+def on_layers(hooks: Hooks, patch: Callable[[Any], None]) -> None:
+    _on_class(hooks, "layers.layer", "engine.base_layer", "Layer", patch)
+
+
+def on_models(hooks: Hooks, patch: Callable[[Any], None]) -> None:
+    _on_class(hooks, "models.model", "engine.training", "Model", patch)
 
 
 def force_jit(hooks: Hooks, xla: bool) -> None:
@@ -39,7 +47,7 @@ def force_jit(hooks: Hooks, xla: bool) -> None:
                 kwargs["jit_compile"] = xla
             return original(*args, **kwargs)
 
-    _on_class(hooks, "models.model", "engine.training", "Model", patch)
+    on_models(hooks, patch)
 
 
 def publish_loss_scaling(hooks: Hooks) -> None:
@@ -57,6 +65,42 @@ def publish_loss_scaling(hooks: Hooks) -> None:
     _on_class(hooks, *modules, "LossScaleOptimizer", patch)
 
 
+def differentiate_idle_steps(hooks: Hooks) -> None:
+    """Keras 3 takes no gradient for a model that lists no trainable weight. Take an empty one, to see the step."""
+    tapes: list[Any] = []
+    idle = False
+
+    def opened(event: TapeOpened) -> None:
+        if idle:
+            tapes.append(event.tape)
+
+    def patch(module: ModuleType) -> None:
+        losses: list[Any] = []
+
+        @hooks.wrap(module.Model, "compute_loss", "_compute_loss", required=False)
+        def _(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+            loss = original(*args, **kwargs)
+            if idle:
+                losses.append(loss)
+            return loss
+
+        @hooks.wrap(module.Model, "train_step", required=False)
+        def _(original: Wrapper, self: Any, *args: Any, **kwargs: Any) -> Any:
+            nonlocal idle
+            idle = not self.trainable_weights
+            try:
+                logs = original(self, *args, **kwargs)
+                if tapes and losses and not self.trainable_weights:  # The step itself may have built the model.
+                    tapes[0].gradient(losses[-1], [])
+                return logs
+            finally:
+                idle = False
+                del tapes[:], losses[:]
+
+    hooks.listen(TapeOpened, opened)
+    hooks.when_imported("keras.src.models.model", patch)
+
+
 def publish_creation(hooks: Hooks) -> None:
     def patch_layer(layer_class: Any) -> None:
         @hooks.wrap(layer_class, "__init__")
@@ -70,8 +114,8 @@ def publish_creation(hooks: Hooks) -> None:
             hooks.publish(ModelCompiled())
             return original(*args, **kwargs)
 
-    _on_class(hooks, "layers.layer", "engine.base_layer", "Layer", patch_layer)
-    _on_class(hooks, "models.model", "engine.training", "Model", patch_model)
+    on_layers(hooks, patch_layer)
+    on_models(hooks, patch_model)
 
 
 def mix_into_own_generator(hooks: Hooks, mix: Callable[[int], int]) -> None:
@@ -87,7 +131,7 @@ def mix_into_own_generator(hooks: Hooks, mix: Callable[[int], int]) -> None:
             hooks.replace(module, "_SEED_GENERATOR", _MixingHolder(mix))
 
     hooks.when_imported("keras.src.backend.common.global_state", patch_state)
-    for root in _KERAS_2:
+    for root in ROOTS:
         hooks.when_imported(f"{root}.backend", patch_backend)
 
 

@@ -7,10 +7,11 @@ from ..capture import watch
 from ..capture.observer import Observed
 from ..capture.sites import Sites
 from ..compat import graphs, switches
+from ..hooks import keras_hooks
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
 from ..records import Ending, Measured, Setting
-from ..records.experiments import Examine, Launch
+from ..records.experiments import Examine, Follow, Launch
 from ..records.journal import Journal
 from . import gpus
 
@@ -37,7 +38,12 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
 
     hooks.listen(Observed, measure)
     hooks.listen(RunEnding, measure)
-    if isinstance(launch.experiment, Examine):
+    keras_hooks.differentiate_idle_steps(hooks)
+    if isinstance(launch.experiment, Follow):
+        from ..experiments.follower import follow
+
+        follow(hooks, journal, sites, launch.limits, launch.experiment)
+    elif isinstance(launch.experiment, Examine):
         from ..experiments.examiner import Examiner
 
         Examiner(hooks, journal, sites, launch.limits, launch.experiment)

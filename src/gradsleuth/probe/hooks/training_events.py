@@ -1,0 +1,93 @@
+"""What the hooks on variables, optimizers and models publish."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .events import Lasting
+
+
+@dataclass
+class VariableMade:
+    variable: Any
+
+
+@dataclass
+class VariableWritten:
+    """By `assign` and its like, outside any optimizer."""
+
+    variable: Any
+
+
+@dataclass
+class VariableRead:
+    """Outside any optimizer."""
+
+    variable: Any
+
+
+@dataclass
+class OptimizerMade:
+    optimizer: Any
+
+
+@dataclass
+class Update(Lasting):
+    """The outermost call that gives gradients to an optimizer. A listener may put another optimizer in its place."""
+
+    optimizer: Any
+    gradients: list[Any]  # None each, where the optimizer takes them itself.
+    variables: list[Any]
+    loss_scale: Any = None
+    unscales: bool = False
+
+
+@dataclass
+class WeightsListed:
+    """A model or module was asked for its trainable weights."""
+
+    owner: Any
+    weights: list[Any]
+
+
+@dataclass
+class TrainableSet(Lasting):
+    layer: Any
+
+
+@dataclass
+class OptimizerCompiled:
+    optimizer: Any
+
+
+@dataclass
+class Fitting(Lasting):
+    model: Any
+
+
+@dataclass
+class PenaltyDeclared:
+    layer: Any
+    regularizer: Any
+    variable: Any
+
+
+@dataclass
+class PenaltyComputed:
+    """By a regulariser, or by a layer for `add_loss`. The script gets `value`, which a listener may replace."""
+
+    maker: Any
+    value: Any
+    added: bool = False
+
+
+@dataclass
+class PenaltiesRead:
+    pass
+
+
+@dataclass
+class ModalLayerRan:
+    layer: Any
+    training: Any
