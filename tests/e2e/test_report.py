@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import CASES, GRADSLEUTH, SQUARE, check, command, needs, write, write_scenario
+from tests.support import CASES, GRADSLEUTH, MINIMAL, SQUARE, check, command, needs, write, write_scenario
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 ATTACK = f"=cmd|{MARKUP}"
@@ -79,6 +79,16 @@ def test_the_overview_says_what_is_wrong_and_what_was_not_tested(results, visit)
     assert len(targets) > 10 and all(targets)
     assert all(title.endswith("?") for title in page.locator("figure h4").all_inner_texts())
     assert page.locator("figure svg").count() >= 4
+
+
+@pytest.mark.slow
+def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
+    write(tmp_path, {"train.py": (CASES / "training" / "unscaled_features.py").read_text()})
+    results = check(tmp_path, "train.py", config=MINIMAL + "repeats: 1\ncold_control: off\n")
+    page = visit(results.folder / "report.html")
+    picture = page.locator("figure", has_text="Do the updates follow the gradient")
+    assert {"loss", "gradient", "update", "at fault: w"} <= set(picture.locator("svg text").all_text_contents())
+    expect(page.locator(".finding.fault")).to_contain_text("NaN or Inf in the gradient of w")
 
 
 def test_a_link_opens_a_closed_note(results, visit):

@@ -14,7 +14,6 @@ from gradsleuth.probe.records.experiments import Failed, Follow, Lost
 from gradsleuth.probe.records.training import TRAINING, Remedy, Suspicion, Training
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
-from gradsleuth.results.rows import Row
 
 # A run that waits for something rare, such as an update after many batches, goes on for so long.
 _LONGER_STEPS, _LONGER_SECONDS = 1000, 60
@@ -61,7 +60,7 @@ class Follower:
     def __init__(self, subject: Subject) -> None:
         self.row = subject.plainest(subject.own)
         self._subject = subject
-        self._steps = max(seen.step for seen in self.row.observations.values()) - subject.limits.first_step + 1
+        self._steps = min(subject.limits.max_steps, max(seen.step for seen in self.row.observations.values()))
 
     @property
     def trains(self) -> bool:
@@ -92,13 +91,14 @@ class Follower:
             ledger.not_checked(f"the updates could not be followed ({training.reason})")
             return
         followed = {key_of(curve.call) for curve in training.curves}
-        for seen in self.row.observations.values():
-            if seen.built_only:
-                ledger.not_applicable("the gradient never ran", seen.id)
-            elif seen.key in followed:
-                ledger.checked(seen.id)
-        for key in self._subject.calls.keys() - {seen.key for seen in self.row.observations.values()}:
-            ledger.not_checked("the run that follows the updates does not make this gradient call", key)
+        ran = {s.key for row in self._subject.own for s in row.observations.values() if not s.built_only}
+        for key in self._subject.calls:
+            if key in followed:
+                ledger.checked(key)
+            elif key in ran:
+                ledger.not_checked("the run that follows the updates does not make this gradient call", key)
+            else:
+                ledger.not_applicable("it gave no gradient to follow", key)
         for site in training.unseen if symptom == "misapplied_gradient" else ():
             ledger.not_checked("what this optimizer is given could not be read under XLA", site=site)
         for suspicion in training.suspicions:
@@ -127,9 +127,8 @@ class Follower:
         after = cured.losses_at(call) or _losses_at_the_same_place(plain, cured, call)
         return Trial(remedy, plain.losses_at(call), after, cured.moved, "" if after else "the step did not run")
 
-    def finding(self, suspicion: Suspicion, cures: list[Cure] | None = None, **more: object) -> Diagnosed:
-        rows: list[Row] = self._subject.own
-        return wording.finding(suspicion.evidence, suspicion.message, rows, cures=cures or [], **more)
+    def finding(self, suspicion: Suspicion, cures: list[Cure] | None = None) -> Diagnosed:
+        return wording.finding(suspicion.evidence, suspicion.message, self._subject.own, cures=cures or [])
 
 
 def _losses_at_the_same_place(plain: Training, cured: Training, call: str) -> list[float]:

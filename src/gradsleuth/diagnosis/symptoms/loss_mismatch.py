@@ -26,7 +26,10 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     inspected = inspection.inspect(subject)
     for at, result in inspected.results.items():
         if isinstance(result, Failed):
-            ledger.exempt(f"the values that enter the loss were not traced ({result.reason})", subject.calls.get(at))
+            ledger.exempt(
+                f"the values that enter the loss were not traced ({result.reason})",
+                inspected.tracer.row.observations[at].site,
+            )
     first: dict[object, tuple[Observation, Evidence]] = {}
     for seen, step in inspected.steps():
         ledger.checked(seen.id)

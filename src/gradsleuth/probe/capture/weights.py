@@ -13,7 +13,14 @@ from .. import arrays
 from ..arrays import Array
 from ..compat import holders, tensors
 from ..hooks.patching import Hooks
-from ..hooks.training_events import TrainableSet, VariableMade, VariableRead, VariableWritten, WeightsListed
+from ..hooks.training_events import (
+    TrainableSet,
+    VariableMade,
+    VariableRead,
+    VariableWritten,
+    WeightAdded,
+    WeightsListed,
+)
 from ..records import Site
 from ..step.history import Weight
 from ..step.model import tick
@@ -39,6 +46,8 @@ class Weights:
         self._variables: dict[Weight, Any] = {}  # Weak references.
         self._made_by: dict[Weight, set[int]] = {}
         self._listings: dict[int, tuple[Any, set[Weight], Site | None]] = {}
+        self._deferred: list[tuple[Any, Site | None]] = []
+        hooks.listen(WeightAdded, self._added)
         hooks.listen(VariableMade, self._made)
         hooks.listen(VariableWritten, self._written)
         hooks.listen(VariableRead, self._read)
@@ -87,6 +96,20 @@ class Weights:
         with tensors.our_work(), tensors.eagerly():
             return sample(tensors.to_numpy(variable.read_value())) if tensors.is_float(variable.dtype) else None
 
+    def _added(self, event: WeightAdded) -> None:
+        if tensors.tf_variable(event.variable) is None:
+            self._deferred.append((event.variable, self._sites.here()))
+
+    def _place_deferred(self) -> None:
+        """At the line of their layer, not at the later one that gave them values."""
+        deferred, self._deferred = self._deferred, []
+        for variable, site in deferred:
+            weight = self.of(variable)
+            if weight is None:
+                self._deferred.append((variable, site))
+            elif site:
+                weight.site, weight.by_layer = site, bool(site.layer)
+
     def _made(self, event: VariableMade) -> None:
         weight = self.of(event.variable)
         if weight:
@@ -107,6 +130,7 @@ class Weights:
             weight.unread = False
 
     def _listed(self, event: WeightsListed) -> None:
+        self._place_deferred()
         listing = weakref.ref(event.owner), set(self.all_of(event.weights)), self._sites.innermost()
         self._listings[id(event.owner)] = listing
         for weight in listing[1]:

@@ -81,6 +81,8 @@ def _other_variable(
         weight, source, taken = max(pairs, key=lambda pair: pair[0].size)
         stuck = [source for _, source, _ in pairs if not source.moved]
         detail = f"In {len(wrong)} of {len(updates)} updates, {weight.name} was given the gradient of {source.name}."
+        if weight.name == source.name and weight.site and source.site:
+            detail += f" The first was made on line {weight.site.line}, and the second on line {source.site.line}."
         detail += f" {names_of(stuck)} never moved." if stuck else ""
         message = f"the gradient of {names_of([source for _, source, _ in pairs])} is applied to another variable"
         found = _suspicion("other_variable", message, detail, taken, site, [pair[1] for pair in pairs])

@@ -22,6 +22,7 @@ from .training_events import (
     PenaltyComputed,
     PenaltyDeclared,
     TrainableSet,
+    WeightAdded,
     WeightsListed,
 )
 
@@ -120,6 +121,7 @@ def _publish_penalties(hooks: Hooks, layer_class: Any) -> None:
     @hooks.wrap(layer_class, "add_weight")
     def _(original: Wrapper, self: Any, *args: Any, **kwargs: Any) -> Any:
         variable, regularizer = original(self, *args, **kwargs), kwargs.get("regularizer")
+        hooks.publish(WeightAdded(variable))
         kind = type(regularizer)
         if "keras" in kind.__module__ and callable(regularizer):
             if kind not in patched:

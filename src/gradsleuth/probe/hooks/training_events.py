@@ -44,6 +44,13 @@ class Update(Lasting):
 
 
 @dataclass
+class WeightAdded:
+    """Keras 3 may make the TensorFlow variable behind it only later."""
+
+    variable: Any
+
+
+@dataclass
 class WeightsListed:
     """A model or module was asked for its trainable weights."""
 
