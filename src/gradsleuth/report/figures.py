@@ -150,7 +150,7 @@ def _training(scripts: Scripts) -> Iterator[Figure]:
             f"{result.variant}{where}: the magnitude of the loss, and the norm "
             f"of each layer's gradient and of its move to the next step. A line ends at a NaN.{hidden}"
         )
-        yield _figure("Do the updates follow the gradient, and does the loss fall?", caption, canvas)
+        yield _figure("Do the updates follow the gradient?", caption, canvas)
 
 
 def _faulty_names(curves: TrainingCurves) -> str:
@@ -170,6 +170,9 @@ def _curves(axes: Any, label: str, steps: list[int], lines: list[tuple[list[floa
     axes.set_yticks(powers, ["0" if power == low and 0 in values else f"{10.0**power:g}" for power in powers])
     axes.set(ylabel=label, ylim=(low - (high - low) * 0.06, high))
     axes.yaxis.set_label_coords(-0.125, 0.5)
+    if not values:
+        axes.set_yticks([])
+        axes.text(0.5, 0.5, "none was recorded", ha="center", va="center", transform=axes.transAxes)
 
 
 def _distances(scripts: Scripts) -> Iterator[Figure]:
