@@ -82,7 +82,7 @@ def _keep_optimizer(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
     def update(event: Update) -> Iterator[None]:
         if any(map(is_chosen, event.variables)):
             kept.append(event.optimizer)
-            if type(event.optimizer) is type(kept[0]) and tensors.how_it_executes() != "session":
+            if type(event.optimizer) is type(kept[0]):
                 rate = getattr(event.optimizer, "learning_rate", None)
                 if event.optimizer is not kept[0] and tensors.tf_variable(rate) is not None:
                     with tensors.our_work():
