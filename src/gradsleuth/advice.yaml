@@ -73,6 +73,42 @@ zero_gradient:
     zero_factor: Check where this factor comes from, such as an integer division or an empty mask.
     vanishing: Use ReLU-like activations, normalisation or skip connections.
     underflow: Sum logarithms in place of a long product. In float16, compute the loss in float32 or use a `LossScaleOptimizer`.
+untrained_variable:
+  severity: fault
+  advice:
+    default: Give these weights to the gradient call and to the optimizer.
+    unlisted: In a Keras model, make weights with `add_weight` or `keras.Variable`, and keep layers in attributes or lists. Hold Keras 3 layers in a `keras.Model`, not a `tf.Module`. Mark a constant `trainable=False`.
+    stale_list: Ask for `trainable_variables` at each step, or after the model has been called and unfrozen.
+    made_anew: Make the layer or variable once, outside the step, and call it inside.
+    frozen: Keras 3 does not keep the flags that it saw in `compile`. Set `trainable = True` before the model's own step, and back after it.
+    frozen_parent: Make the whole model trainable, and then freeze the layers that should stay fixed.
+    left_out: If it is meant to learn, add it to the sources or to a model. Otherwise mark it `trainable=False`.
+    not_recompiled: Call `compile` again after changing `trainable`.
+misapplied_gradient:
+  severity: fault
+  advice:
+    default: Give the optimizer each gradient once, with the variable that it was taken for.
+    other_variable: Use one and the same list of variables for the gradient and for the update.
+    never_applied: Call `optimizer.apply_gradients(zip(gradients, variables))`, and in a session run the op that it returns.
+    loss_scale: In Keras 3, differentiate `optimizer.scale_loss(loss)` and pass the gradients on as they are. In Keras 2, use both `get_scaled_loss` and `get_unscaled_gradients`.
+    never_cleared: Set the sum back to zero after each update.
+optimizer_reset:
+  severity: fault
+  advice:
+    default: Make the optimizer, and call `compile`, once before the loop. To change the rate, assign to `optimizer.learning_rate` or use a schedule.
+loss_mismatch:
+  severity: fault
+  advice:
+    default: Make the last activation, the loss and the targets agree.
+    probabilities_as_logits: Remove the last activation, or use the loss that takes probabilities.
+    logits_as_probabilities: Pass `from_logits=True` to the loss, or end the model with a softmax or sigmoid.
+    unreachable_targets: Scale the targets into the activation's range, or remove the activation.
+    unused_penalty: Add `sum(model.losses)` to the loss, inside the tape. In a v1 graph, add `tf.losses.get_regularization_loss()`.
+exploding_gradient:
+  severity: fault
+  advice:
+    default: Lower the learning rate, scale the inputs and targets, or clip the gradient with `global_clipnorm`.
+    amplification: Bound this layer's output, as `tanh` does in a recurrent layer, or lower the rate and scale the inputs.
 mismatch:
   other_causes: [kernel]
   severity: fault
@@ -89,6 +125,7 @@ run_to_run:
     hash_order: Sort the set before you use its order, and use `hashlib` for `hash`. PYTHONHASHSEED works only when it is set before Python starts.
     input_pipeline: Use stateless random ops with a seed for each element, or drop `num_parallel_calls`, or turn on op determinism.
     kernel: Call `tf.config.experimental.enable_op_determinism()` at the top of the script.
+    update_race: Call `tf.compat.v1.enable_resource_variables()` before the model is built, or pass the gradients through `tf.tuple` before the update.
     python_value: Find what this value depends on outside the script, such as the clock, the process id or the order of files, and fix it.
     imposed_mode: If you move to this mode, draw with stateless random ops or `keras.random`, and check again.
 broadcast:
@@ -96,6 +133,10 @@ broadcast:
   severity: note
   advice:
     default: If you meant to pair the entries one to one, give both the same shape, for example with `y[:, None]`.
+inference_mode:
+  severity: note
+  advice:
+    default: Call the model with `training=True` under the tape, unless you mean to keep these layers fixed.
 gpu_risk:
   other_causes: [kernel]
   severity: note

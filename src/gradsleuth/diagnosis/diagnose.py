@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pydantic import BaseModel, ConfigDict
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import symptoms
+from gradsleuth.diagnosis import consequences, symptoms
 from gradsleuth.diagnosis.subject import Measures, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.plan import code
@@ -58,7 +58,7 @@ def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagn
 def joined(subject: Subject, parts: list[Diagnosis]) -> Diagnosis:
     return Diagnosis(
         basis=basis_of(subject),
-        findings=_root_causes([finding for part in parts for finding in part.findings]),
+        findings=_root_causes(consequences.fold([finding for part in parts for finding in part.findings])),
         ledger=[entry for part in parts for entry in part.ledger],
         measures=subject.measures,
     )

@@ -50,6 +50,37 @@ CANCELS = 1e-9  # What float64 leaves of terms that cancel exactly.
 NO_SIGNAL = 1e-12  # What float64 leaves of a signal that was blocked further up.
 ALIVE_IN_FLOAT64 = 1e-3  # Near a minimum float32 also gives zero where float64 gives a small remainder.
 
+# Updates.
+
+AGAIN_AND_AGAIN = 3  # Fewer repeats may be stages that were each meant.
+SAME_DIRECTION = 0.9999  # The cosine that rounding leaves of a scaled gradient, in float16 too.
+ENTRIES_FOR_A_DIRECTION = 4  # With fewer, two gradients may well be parallel by chance.
+ENTRIES_FOR_SIGNS = 24  # And with fewer than these, have the same signs.
+NOT_ITS_OWN = 0.99  # Two gradients that are more alike than this may stand in for each other.
+A_COPY = 0.5  # Weights that were drawn apart have a cosine near 0, and an adapted copy one near 1.
+ENTRIES_FOR_A_SUM = 2  # The fit has two unknowns.
+TOO_PARALLEL = 0.99999  # Beyond this cosine, float32 cannot tell the old sum from the new gradient.
+KEEPS_ALL = 5e-4  # A momentum of 0.999 is still told from a sum.
+SUM_FITS = 0.02  # Of the new term: what float32 leaves when an update is read from the weights.
+TELLING_LOSS_SCALE = 16  # A smaller factor could be an average over batches.
+SCALED_BY_HAND = 0.01  # Of the loss scale. Few losses start below this, or above this times the usual 2**15.
+CURES = 0.1  # A cure lowers the loss by this part, which the luck of a few batches does not.
+
+# Explosions, as factors of the first loss.
+
+EXPLODES = 1e3  # A spike after a warm-up is of one or two orders.
+STAYS_UP = 1e2
+ONSET = 10
+SMALL_LOSS = 0.01  # Absolute. From a loss near zero, any step is growth by orders.
+WEIGHTS_BLOW_UP = 3  # Weights that grow by this factor were thrown there by the steps.
+
+# Losses.
+
+SUMS_TO_ONE = 1e-2  # Absolute, with room for float16.
+CLIP_MARGIN = 0.01  # Absolute. A clip this near 0 and 1 guards a logarithm, and rounding overshoots by less.
+SHARE_OUTSIDE = 0.1  # Fewer values outside a range are noise or outliers.
+OUT_OF_REACH = 0.25  # Of the targets' variance. A tanh loses 0.15 of standardised targets, and still learns them.
+
 # Comparing runs.
 
 EQUAL_WEIGHTS = 1e-6  # About ten float32 bits. Beyond it, two runs are at different points.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import functools
+import math
 from typing import Any
 
 
@@ -71,6 +72,18 @@ SURROGATE_FUNCTIONS = ("_grad_pass_through_op",)
 NEED_SYMMETRIC_INPUT = Ops("Cholesky")  # It reads one triangle, and its gradient assumes both.
 NEED_DEFINITE_INPUT = Ops("Cholesky")
 NEED_NORMALISED_LABELS = Ops("SoftmaxCrossEntropyWithLogits")
+
+# What a loss is made of.
+_KEEP_VALUES = "Identity IdentityN CustomGradient Reshape ExpandDims Squeeze Cast Transpose StridedSlice GatherV2"
+KEEP_VALUES = Ops(_KEEP_VALUES)
+KEEP_MAGNITUDES = Ops(f"{_KEEP_VALUES} Neg Abs Select SelectV2")
+FUSED_LOSSES = Ops("*SoftmaxCrossEntropyWithLogits")
+TAKE_LOGITS = Ops("*SoftmaxCrossEntropyWithLogits LogSoftmax")
+SQUASH_TO_UNIT = Ops("Sigmoid Softmax")
+LOGARITHMS = Ops("Log Log1p Xlogy")
+MAGNITUDES = Ops("Square Abs Pow L2Loss")
+TOTALS = Ops("Mean Sum")
+RANGES = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1), "Relu": (0, math.inf), "Softplus": (0, math.inf)}
 
 # What the arithmetic is.
 COPIES = Ops("ReadVariableOp Identity")

@@ -42,6 +42,7 @@ class Finding(Record):
     sources: list[str] = []
     facts: dict[str, Any] = {}
     cures: list[Cure] = []
+    consequences: list[str] = []  # The messages of the findings that follow from this one.
     basis: Literal["measured", "predicted"] = "measured"
     runs: int = 0
     example_runs: list[str] = []  # Some of their `run_id`s.

@@ -60,15 +60,20 @@ def as_the_script() -> Iterator[None]:
         _own.depth = depth
 
 
+def eagerly() -> Any:
+    """A context in which ops run at once, even while a graph is being built."""
+    return context.eager_mode()
+
+
 def on_own_thread(work: Callable[[], T]) -> T:
     """Run the probe's own tapes and graphs where the script's open ones cannot see them."""
 
-    def eagerly() -> T:
+    def apart() -> T:
         _own.depth += 1
         with context.eager_mode():
             return work()
 
-    return map_on(1, eagerly, [()])[0]
+    return map_on(1, apart, [()])[0]
 
 
 def is_eager(tensor: Any) -> bool:

@@ -22,6 +22,7 @@ from ..engine import (
     detours,
     export,
     failures,
+    losses,
     modes,
     non_finite,
     oracle,
@@ -41,6 +42,7 @@ from ..records.experiments import (
     FindNonFinite,
     FindRewrite,
     Inspect,
+    JudgeLoss,
     MeasureNoise,
     OutlinePython,
     ReadConstants,
@@ -136,8 +138,15 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     span = scene.open_span()
     principal = scene.selection.takes_a_new_path(seen.call, span) or seen.id in search.ends
     ops, broadcasts = (census.used_ops(scene.step, scene.random), census.broadcasts(span)) if principal else ([], [])
+    losses.weigh_broadcasts(span, broadcasts)
+    mismatches = losses.mismatches(span) if principal else []
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
-        yield Inspection(result, ops, broadcasts, principal)
+        yield Inspection(result, ops, broadcasts, principal, mismatches)
+
+
+@carry_out.register(JudgeLoss)
+def _loss(search: JudgeLoss, scene: Scene) -> Iterator[Record]:
+    yield Found(losses.mismatches(span_of(scene.step)))
 
 
 @carry_out.register(FindFailure)

@@ -154,7 +154,8 @@ class Inspection(Record):
     value: ValueCheck
     ops: list[UsedOp]
     broadcasts: list[Evidence]
-    principal: bool = True  # A first or last step, or a new path. Only those have `ops` and `broadcasts`.
+    principal: bool = True  # A first or last step, or a new path. Only those have the lists.
+    losses: list[Evidence] = field(default_factory=list)
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from . import Ending, Gap, Limits, Observation, Record, Script, Setting
 from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace
 from .journal import Journal
+from .training import Remedy
 
 R = TypeVar("R", bound=Record)
 
@@ -55,6 +56,11 @@ class Inspect(Search[Inspection], Record):
 
     ends: list[str] = field(default_factory=list)
     steps: int = 1  # Of the longest loop.
+
+
+@dataclass
+class JudgeLoss(Search[Found], Record):
+    pass
 
 
 @dataclass
@@ -116,6 +122,13 @@ class Examine(Record):
 @dataclass
 class Rerun(Record):
     """One more run that only records."""
+
+
+@dataclass
+class Follow(Rerun):
+    """It also follows each gradient into its update, and gives a `Training`."""
+
+    remedy: Remedy | None = None
 
 
 @dataclass
