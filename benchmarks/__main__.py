@@ -4,13 +4,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import mutation, safety, scale, speed
+from benchmarks import mutation, safety, scale, speed, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         speed.throughput,
         speed.latency,
+        training.programs,
         speed.oracle,
         speed.steps,
         speed.memory,

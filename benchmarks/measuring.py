@@ -43,6 +43,7 @@ class Cost:
     seconds: float
     megabytes: float  # The peak of the largest process.
     output: str
+    cpu_seconds: float  # Of all its processes.
 
 
 def tool(name: str) -> Path:
@@ -58,7 +59,11 @@ def measure(*words: object, cwd: Path, statuses: tuple[int, ...] = (0,)) -> Cost
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in statuses:
         sys.exit(f"{words} exited with {process.returncode}:\n{log.read_text()[-2000:]}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024, log.read_text())
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024, log.read_text(), usage.ru_utime + usage.ru_stime)
+
+
+def size_in_megabytes(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
 
 
 def check(folder: Path, script: Path, config: dict[str, Any] | None, *options: str, out: str = "out") -> Cost:

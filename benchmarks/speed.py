@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, probe, tool
+from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, probe, size_in_megabytes, tool
 from gradsleuth.probe.records import Observation
 from gradsleuth.probe.records.experiments import Examine, Examined, Export, Inspect
 
@@ -115,7 +115,7 @@ def memory(folder: Path) -> Iterator[Result]:
     script = _MODELS / "resnet_planted.py"
     plain = measure(sys.executable, script, cwd=folder).megabytes
     ours = check(folder, script, {"matrix": AS_WRITTEN | {"threads": ["default", "1"]}}).megabytes
-    stored = sum(file.stat().st_size for file in (folder / "out").rglob("*") if file.is_file()) / 1e6
+    stored = size_in_megabytes(folder / "out")
     yield Result(
         "diagnosis of ResNet50, peak memory",
         f"{ours:.0f} MB",

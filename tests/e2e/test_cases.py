@@ -19,7 +19,11 @@ EXPECTED = {
     for folder in sorted(path.parent for path in CASES.glob("*/expected.json"))
     for case in json.loads((folder / "expected.json").read_text())
 }
-FIXED = [f"{name}_fixed" for name, case in EXPECTED.items() if case.get("fixed")]
+FIXED = [
+    f"{name.partition('/')[0]}/{case['fixed'].removesuffix('.py')}"
+    for name, case in EXPECTED.items()
+    if case.get("fixed")
+]
 FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
 UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
 HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]

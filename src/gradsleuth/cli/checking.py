@@ -1,42 +1,32 @@
 """`gradsleuth check`: writes a config, and runs the same workflow as `snakemake`."""
 
+import contextlib
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from gradsleuth.cli import exits, progress
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
+from gradsleuth.cli.options import Options
 from gradsleuth.plan import config, environments, protection, scenario, upkeep
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.study import LAUNCH_FOLDER, Study
-from gradsleuth.plan.yaml_file import Document
+from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Study
 from gradsleuth.probe import machine, scratch
 from gradsleuth.probe.store import write_atomically
+from gradsleuth.report import ending
+from gradsleuth.results import news
 
 # Snakemake makes a temporary folder as it starts, which a kill would leave behind. So it makes it among ours.
 _SNAKEMAKE = "import sys, tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
 _SNAKEMAKES_TEMPORARY = "tmp"
-
-
-@dataclass
-class Options:
-    scripts: list[str]
-    args: list[str]
-    out: Path | None
-    config: Path | None
-    python: str | None
-    profile: str | None
-    cores: int | None
-    ignore: list[str]
-    max_steps: int | None = None
+_SECONDS_TO_REPORT, _PER_SCRIPT = 3.0, 0.2  # What a budget holds back.
 
 
 def run(options: Options) -> int:
@@ -45,7 +35,7 @@ def run(options: Options) -> int:
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
     profile = _find_profile(options.profile) if options.profile else None
     on_cluster = profile is not None and _submits_jobs(profile)
-    study = Study(_document(options, on_cluster))
+    study = Study(options.document(on_cluster))
     total = study.count_runs()
     if options.args and not any(
         variant.args == options.args for one in study.scenarios.values() for variant in one.file.variants.values()
@@ -54,57 +44,39 @@ def run(options: Options) -> int:
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
     folder.claim()
-    for line in upkeep.prepare(study).lines:
+    for line in upkeep.prepare(study, options.fresh).lines:
         print(line, flush=True)
     for line in protection.warnings(study):
         print(line, file=sys.stderr)
     write_atomically(folder.data / "config.yaml", _portable(study))
     scratch.remove(folder.data / _SNAKEMAKES_TEMPORARY)
     (folder.data / _SNAKEMAKES_TEMPORARY).mkdir(exist_ok=True)
+    for slug in study.scenarios:
+        scratch.remove(folder.scenario(slug) / news.FOLDER)
+    reserve = _SECONDS_TO_REPORT + _PER_SCRIPT * sum(len(one.file.variants) for one in study.scenarios.values())
+    deadline = exits.STARTED + (study.config.budget or math.inf) - reserve
     log = folder.data / "snakemake.log"
     with log.open("wb") as output:
         workflow = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, preexec_fn=_end_with_us
         )
+        interrupted = False
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            before = signal.signal(signal.SIGINT, signal.default_int_handler)
-            progress.follow(workflow, study, total)
-            signal.signal(signal.SIGINT, before)
+            in_time = progress.follow(workflow, study, total, deadline)
         except KeyboardInterrupt:
-            _stop(workflow)
-            exits.interrupted()
+            in_time, interrupted = False, True
+        signal.signal(signal.SIGINT, before)  # A second Ctrl-C ends the command at once.
+    if in_time:
+        scratch.sweep()
+        return _conclude(folder, workflow.returncode, log)
+    _stop(workflow, on_cluster)
+    status = _conclude_early(study, on_cluster, "Ctrl-C" if interrupted else "`--budget`")
     scratch.sweep()
-    return _conclude(folder, workflow.returncode, log)
-
-
-def _document(options: Options, on_cluster: bool) -> Document:
-    """The quick matrix, under the user's config, under the command line."""
-    devices = ["cpu", "gpu"] if on_cluster or machine.visible_cards() else ["cpu"]
-    quick: dict[str, Any] = {"results": "gradsleuth-results", "matrix": {"seed": ["0", "none"], "device": devices}}
-    if devices == ["cpu"] and not options.config:
-        quick["cross"] = ["seed"]
-    document = config.read_layers(filter(None, [options.config]), below=Document(quick))
-    listed = document.data.get("ignore") or []
-    layers: dict[str, dict[str, Any]] = {
-        "check": {"scenarios": options.scripts},
-        "--out": {"results": str(options.out)} if options.out else {},
-        "--python": {"matrix": {"env": [_find_python(options.python)]}} if options.python else {},
-        "--ignore": {"ignore": [*([listed] if isinstance(listed, str) else listed), *options.ignore]}
-        if options.ignore
-        else {},
-        "--max-steps": {"max_steps": str(options.max_steps)} if options.max_steps else {},
-        "--": {"args": options.args} if options.args else {},
-    }
-    for option, values in layers.items():
-        document = document.overlaid(config.from_values(values, option))
-    return document
-
-
-def _find_python(name: str) -> str:
-    found = name if os.sep in name or Path(name).exists() else shutil.which(name)
-    if found is None:
-        raise InputError(f"--python: no Python at '{name}'.")
-    return environments.absolute(found)
+    if interrupted:
+        sys.stdout.flush()
+        exits.interrupted()
+    return status
 
 
 def _find_profile(name: str) -> Path:
@@ -159,12 +131,29 @@ def _end_with_us() -> None:
     machine.end_with_parent(signal.SIGKILL)  # Or it would go on writing after our lock has gone.
 
 
-def _stop(workflow: "subprocess.Popen[bytes]") -> None:
-    try:
-        workflow.send_signal(signal.SIGINT)  # Snakemake then cancels its cluster jobs.
-        workflow.wait(30)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt):
-        workflow.kill()
+def _stop(workflow: "subprocess.Popen[bytes]", on_cluster: bool) -> None:
+    """Local jobs end with Snakemake. Those on a cluster it has to cancel."""
+    if on_cluster:
+        workflow.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            workflow.wait(30)
+    workflow.kill()
+    workflow.wait()
+
+
+def _conclude_early(study: Study, on_cluster: bool, by: str) -> int:
+    """The verdict so far, from the runs and answers that are stored."""
+    from gradsleuth.report import terminal
+
+    plans = {slug: study.folder.scenario(slug) / "plan.json" for slug in study.scenarios}
+    for slug, file in plans.items():
+        if not file.exists():
+            write_atomically(file, study.plan(slug, Execution(on_cluster)).model_dump_json())
+    reason = f"{by} stopped the check first; the same command goes on from here"
+    ending.report_what_finished(study.folder, list(map(str, plans.values())), reason)
+    return (
+        terminal.print_summary(study.folder, brief=False).exit_code if study.folder.report.exists() else NOT_ALL_CHECKED
+    )
 
 
 def _conclude(folder: ResultFolder, status: int, log: Path) -> int:

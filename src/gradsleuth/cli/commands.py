@@ -20,7 +20,8 @@ app = typer.Typer(
 @app.command(options_metavar="[OPTIONS] [-- ARGS]")
 def check(
     context: typer.Context,
-    scripts: Annotated[list[str], typer.Argument(help="Scripts, notebooks or scenario folders.")],
+    scripts: Annotated[list[str] | None, typer.Argument(help="Scripts, notebooks or scenario folders.")] = None,
+    module: Annotated[str | None, typer.Option("-m", metavar="MODULE", help="Run it as `python -m` would.")] = None,
     out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-results")] = None,
     config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
     python: Annotated[str | None, typer.Option(help="The Python whose TensorFlow runs the scripts.")] = None,
@@ -32,6 +33,20 @@ def check(
     max_steps: Annotated[
         int | None, typer.Option(min=1, help="How many steps of each loop to observe.", show_default="50")
     ] = None,
+    fail_on: Annotated[
+        list[str] | None, typer.Option(metavar="SYMPTOM[:CAUSE]", help="Count such notes as faults.")
+    ] = None,
+    allow_unseeded: Annotated[
+        bool, typer.Option("--allow-unseeded", help="A script that sets no seed gets a note, not a fault.")
+    ] = False,
+    thorough: Annotated[bool, typer.Option("--thorough", help="Run every setting and repeat for all steps.")] = False,
+    until_end: Annotated[
+        bool, typer.Option("--until-end", help="Watch the later steps for None, NaN and explosion.")
+    ] = False,
+    budget: Annotated[
+        str | None, typer.Option(metavar="SECONDS", help="Stop by then, and list what is left unchecked.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored run.")] = False,
 ) -> None:
     """Check the gradients of scripts. Arguments after -- go to each script.
 
@@ -39,8 +54,11 @@ def check(
     and 3 if no fault was found but not all was checked.
     """
     from gradsleuth.cli import checking
+    from gradsleuth.cli.options import Options
 
-    options = checking.Options(scripts, context.obj, out, config, python, profile, cores, ignore or [], max_steps)
+    keys: dict[str, object] = {"ignore": ignore, "max_steps": max_steps, "fail_on": fail_on, "budget": budget}
+    keys |= {"allow_unseeded": allow_unseeded or None, "thorough": thorough or None, "until_end": until_end or None}
+    options = Options(scripts or [], context.obj, module, out, config, python, profile, cores, fresh, keys)
     raise typer.Exit(checking.run(options))
 
 

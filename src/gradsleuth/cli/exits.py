@@ -3,10 +3,12 @@
 import contextlib
 import os
 import sys
+import time
 from typing import NoReturn
 
 NOT_ALL_CHECKED = 3
 INTERRUPTED = 130
+STARTED = time.monotonic()
 
 
 def interrupted(*_: object) -> NoReturn:

@@ -44,7 +44,8 @@ def trace_one_side(pair: Pair, place: str) -> None:
     """Do the experiments of this place that `judge` may come to need."""
     sides = [side for side, subject in enumerate(pair.subjects) if subject.place.slug == place]
     for contrast in filter(None, (pair.contrast, pair.contrast.later)):
-        for side in sides if contrast.kind in ("small", "large") else ():
+        traced = contrast.kind == "large" or (contrast.kind == "small" and pair.subjects[0].wishes.thorough)
+        for side in sides if traced else ():
             _trace(dataclasses.replace(pair, contrast=contrast), side)
             if side == 0 and contrast.kind == "large":
                 _noise(dataclasses.replace(pair, contrast=contrast))
@@ -57,6 +58,8 @@ def _judge(pair: Pair) -> Judgement:
     if contrast.at is None:
         return Judgement(pair, "identical")
     large = contrast.kind == "large"
+    if not large and not pair.subjects[0].wishes.thorough:
+        return Judgement(pair, "rounding", "`--thorough` finds the first op that differs.")
     if large and reported_already(pair):
         return Judgement(pair, "mismatch")
     if large and math.isinf(contrast.relative) and contrast.at.loss_scaled and not pair.other.first_non_finite:
@@ -132,7 +135,8 @@ def _between_modes(pair: Pair, large: bool) -> Cause:
         if isinstance(outlines, Failed):
             return outlines
         first, last = outlines
-        if set(last.draws) - {"stateless"} or (last.draws and compiler == "xla"):
+        draws = set(last.draws) - ({"bits"} if pair.baseline.planned.equal_draws else set())
+        if draws - {"stateless", "bits"} or (draws and compiler == "xla"):
             return Obstacle("the random draws differ between these modes")
         change = python_state.change_between(first, last, at.id) if _runs_python_again(pair) else None
         if change:

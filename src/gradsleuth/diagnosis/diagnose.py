@@ -37,6 +37,10 @@ def look_for(name: str, subject: Subject) -> Diagnosis:
     return guarded(name, subject, lambda ledger: module.find(subject, ledger))
 
 
+def all_symptoms(subject: Subject) -> Diagnosis:
+    return joined(subject, [look_for(name, subject) for name in MODULES])
+
+
 def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagnosed]]) -> Diagnosis:
     ledger, findings = Ledger(name, subject.place.slug, subject.calls), []
     try:

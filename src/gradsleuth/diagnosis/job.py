@@ -3,36 +3,29 @@
 import functools
 import signal
 import sys
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gradsleuth.diagnosis import attribution, diagnose, pairs
+from gradsleuth.diagnosis import attribution, diagnose, pairs, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
-from gradsleuth.diagnosis.lab import Ask, Lab, Worker
+from gradsleuth.diagnosis.lab import Archive, Lab, Worker
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.plan import upkeep
 from gradsleuth.plan.study import Place
 from gradsleuth.probe import machine
 from gradsleuth.probe.records import NEEDS_MEMORY, Script
 from gradsleuth.probe.store import write_atomically
-from gradsleuth.probe.worker import gpus
-from gradsleuth.results.rows import Row
+from gradsleuth.probe.worker import gpus, reuse
+from gradsleuth.results.news import Newsroom
 from gradsleuth.results.stored import StoredScenario
 
 BY_VARIANT = TypeAdapter(dict[str, Diagnosis], config=Diagnosis.model_config)
 
 
-def subjects_of(stored: StoredScenario, script: Script, ask: Ask) -> list[Subject]:
-    by_place: dict[Place, list[Row]] = defaultdict(list)
-    for row in stored.rows[script.variant]:
-        if row.usable:
-            by_place[Place.of(row.setting)].append(row)
-    return [
-        Subject(script, by_place[p], stored.plan.limits, stored.values, ask) for p in stored.places if p in by_place
-    ]
+def subjects_of(stored: StoredScenario, script: Script, lab: Archive) -> list[Subject]:
+    return list(filter(None, (triage.subject_of(stored, script, place, lab) for place in stored.places)))
 
 
 def run(across: bool, plan_file: Path, place: str, python: str, target: Path, slots: int, attempt: int) -> None:
@@ -40,7 +33,8 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         stored = StoredScenario(plan_file, only=None if across else place)
-        device = next(one.device for one in stored.places if one.slug == place)
+        here = next(one for one in stored.places if one.slug == place)
+        device, news = here.device, Newsroom(stored.folder, f"{target.stem}-{place}")
         slots = slots if device == "cpu" else 1
         libraries = sorted({name for script in stored.plan.scripts for name in script.imports})
 
@@ -54,31 +48,53 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
             claim_device()
             return Worker(python, slots, libraries)
 
-        with Lab(stored.shards, start_worker, slots) as lab:
-            by_script = [subjects_of(stored, script, lab.ask) for script in stored.plan.scripts]
-            result = _across(by_script, place) if across else _within([s for one in by_script for s in one], slots)
+        with Lab(stored.shards, start_worker, slots, news) as lab:
+            result = _across(stored, place, lab) if across else _within(stored, here, lab, slots, news)
         if lab.lost:
             sys.exit(f"gradsleuth: {lab.lost.reason}")
         if lab.killed and attempt <= stored.plan.retries:
             sys.exit(NEEDS_MEMORY)
-        upkeep.note_answers(target, None if lab.unfinished else lab.count)
+        done = {row.planned.key for rows in stored.rows.values() for row in rows}
+        asked_for = [run.key for run in stored.plan.on_demand if run.key in done]
+        upkeep.note_answers(target, None if lab.unfinished else lab.count, asked_for)
         write_atomically(target, result)
     except OSError as error:
         sys.exit(f"gradsleuth: {error}")
 
 
-def _within(subjects: list[Subject], slots: int) -> str:
-    # Several symptoms wait for the same experiment, so more threads than slots keep the slots busy.
-    with ThreadPoolExecutor(len(diagnose.MODULES) * slots) as threads:
-        parts = {s: [threads.submit(diagnose.look_for, name, s) for name in diagnose.MODULES] for s in subjects}
-    found = {s.script.variant: diagnose.joined(s, [part.result() for part in parts[s]]) for s in subjects}
-    return BY_VARIANT.dump_json(found).decode()
+def _within(stored: StoredScenario, place: Place, lab: Lab, slots: int, news: Newsroom) -> str:
+    def look_for(name: str, subject: Subject) -> Diagnosis:
+        part = diagnose.look_for(name, subject)
+        for finding in part.findings if stored.plan.thorough or name not in triage.PROVISIONAL else ():
+            if finding.severity == "fault":
+                news.found(subject.script.variant, finding.model_dump_json(exclude={"run_ids", "shrunk"}))
+        return part
+
+    def diagnosed(subject: Subject) -> Diagnosis:
+        # Several symptoms wait for the same experiment, so more threads than slots keep the slots busy.
+        with ThreadPoolExecutor(len(diagnose.MODULES)) as threads:
+            return diagnose.joined(subject, list(threads.map(lambda name: look_for(name, subject), diagnose.MODULES)))
+
+    _forget_unfinished(stored)
+    scripts = stored.plan.scripts
+    with ThreadPoolExecutor(slots + 1) as threads:
+        found = threads.map(lambda script: triage.Triage(stored, script, place, lab).conduct(diagnosed), scripts)
+    return BY_VARIANT.dump_json({s.variant: one for s, one in zip(scripts, found, strict=True) if one}).decode()
 
 
-def _across(by_script: list[list[Subject]], place: str) -> str:
+def _forget_unfinished(stored: StoredScenario) -> None:
+    """So that they are asked for again."""
+    spare, timeout = {run.key for run in stored.plan.on_demand}, stored.plan.limits.timeout
+    runs = reuse.whole_runs(stored.shards, spare)
+    unfinished = spare - {key for key, run in runs.items() if not reuse.says_nothing_final(run, timeout)}
+    for rows in stored.rows.values():
+        rows[:] = [row for row in rows if row.planned.key not in unfinished]
+
+
+def _across(stored: StoredScenario, place: str, lab: Lab) -> str:
     """Only stores this place's side of the answers. `aggregate` holds the two sides together."""
-    for subjects in by_script:
-        for _, candidates in pairs.across_places(subjects):
+    for script in stored.plan.scripts:
+        for _, candidates in pairs.across_places(subjects_of(stored, script, lab)):
             if candidates:
                 attribution.trace_one_side(pairs.most_telling(candidates), place)
     return ""

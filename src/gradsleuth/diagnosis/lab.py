@@ -1,6 +1,7 @@
 """Where experiments are done. Each answer is stored under its key, so a worker starts only for a new one."""
 
 import contextlib
+import json
 import subprocess
 import threading
 from collections.abc import Callable
@@ -10,32 +11,41 @@ from pathlib import Path
 from gradsleuth.plan.scheduling import LAUNCHER
 from gradsleuth.probe import store
 from gradsleuth.probe.records import from_tagged, to_tagged
-from gradsleuth.probe.records.experiments import Answer, Lost, Order
+from gradsleuth.probe.records.experiments import Answer, Lost, Order, RunOrder
+from gradsleuth.results.news import Newsroom
+from gradsleuth.results.rows import LOST
 
 Ask = Callable[[Order], Answer | Lost]
+_WORKER_ENDED = Lost("the worker ended early; the same command does what is missing")
 
 
 class Archive:
     """The answers of earlier jobs."""
 
-    def __init__(self, shards: Path) -> None:
+    def __init__(self, shards: Path, why_missing: str = LOST) -> None:
         self._lines = dict(store.stored_lines(shards, "answers"))
+        self._why_missing = why_missing
 
     def ask(self, order: Order) -> Answer | Lost:
         line = self._lines.get(order.key)
-        return from_tagged(line) if line else Lost("its job was lost; the same command does what is missing")
+        return from_tagged(line) if line else Lost(self._why_missing)
+
+    def run(self, order: RunOrder) -> bytes | None:
+        """The record of the run, if it could be done."""
+        return None
 
 
 class Lab(Archive, contextlib.ExitStack):
     """Threads may ask side by side. Two that ask for the same experiment share it."""
 
-    def __init__(self, shards: Path, start_worker: Callable[[], "Worker"], slots: int) -> None:
+    def __init__(self, shards: Path, start_worker: Callable[[], "Worker"], slots: int, news: Newsroom) -> None:
         Archive.__init__(self, shards)
         contextlib.ExitStack.__init__(self)
         self.killed = False
         self.unfinished = False  # An answer was not worth storing.
         self.lost: Lost | None = None
         self._start_worker = start_worker
+        self._news = news
         self._writer = store.ShardWriter(shards, "answers")
         self._workers: dict[tuple[str, str], Worker] = {}
         self._turns: dict[str, threading.Lock] = {}
@@ -45,13 +55,27 @@ class Lab(Archive, contextlib.ExitStack):
     def ask(self, order: Order) -> Answer | Lost:
         with self._turns.setdefault(order.key, threading.Lock()):
             if order.key not in self._lines:
-                with self._slots:
-                    line = self._worker_for(order).carry_out(order)
+                line = self._carry_out(order)
                 if line is None:
-                    self.lost = Lost("the worker ended early; the same command does what is missing")
-                    return self.lost
+                    return _WORKER_ENDED
                 self._keep(order.key, line)
         return super().ask(order)
+
+    def run(self, order: RunOrder) -> bytes | None:
+        line = self._carry_out(order)
+        if line:
+            record = json.loads(line)
+            self.killed |= record["killed"]
+            self.unfinished |= record["killed"] or record["outcome"] == "missing"
+        return line
+
+    def _carry_out(self, order: Order) -> bytes | None:
+        with self._slots:
+            self._news.starting(order)
+            line = self._worker_for(order).carry_out(order)
+        self._news.finished()
+        self.lost = _WORKER_ENDED if line is None else self.lost
+        return line
 
     @property
     def count(self) -> int:

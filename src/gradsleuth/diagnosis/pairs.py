@@ -51,7 +51,12 @@ def within(subject: Subject) -> list[list[Pair]]:
             if baseline and baseline is not group:
                 pair = _paired(axis, (subject, subject), baseline, group)
                 pairs[axis, pair.value].append(pair)
-    return list(pairs.values())
+    return list(map(_at_equal_draws_if_possible, pairs.values()))
+
+
+def _at_equal_draws_if_possible(pairs: list[Pair]) -> list[Pair]:
+    equal = [pair for pair in pairs if pair.other.planned.equal_draws and pair.contrast.compared]
+    return equal or pairs
 
 
 def across_places(subjects: list[Subject]) -> Iterator[tuple[Subject, list[Pair]]]:
@@ -94,10 +99,9 @@ def _why_unstable(subject: Subject, group: Group) -> str | None:
 
 def _paired(axis: str, subjects: tuple[Subject, Subject], baseline: Group, other: Group) -> Pair:
     unstable = _why_unstable(subjects[0], baseline) or _why_unstable(subjects[1], other)
-    contrast = (
-        Contrast("not_compared", reason=unstable) if unstable else subjects[0].contrast(baseline.first, other.first)
-    )
-    return Pair(axis, baseline.first, other.first, subjects, contrast, other.rows)
+    base = baseline.like(other.first)
+    contrast = Contrast("not_compared", reason=unstable) if unstable else subjects[0].contrast(base, other.first)
+    return Pair(axis, base, other.first, subjects, contrast, other.rows)
 
 
 def reported_already(pair: Pair) -> bool:

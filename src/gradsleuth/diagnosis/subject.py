@@ -37,9 +37,23 @@ class RunDistance:
     ulp_distance: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """What the config asks of a diagnosis."""
+
+    thorough: bool = True
+    allow_unseeded: bool = False
+
+
+_USUAL = Wishes()
+
+
 class Subject:
-    def __init__(self, script: Script, rows: list[Row], limits: Limits, values: Lookup, ask: Ask) -> None:
+    def __init__(
+        self, script: Script, rows: list[Row], limits: Limits, values: Lookup, ask: Ask, wishes: Wishes = _USUAL
+    ) -> None:
         """`rows` are usable, and all from one place."""
+        self.wishes = wishes
         self.script = script
         self.rows = rows
         self.limits = limits
@@ -47,13 +61,15 @@ class Subject:
         self.place = Place.of(rows[0].setting)
         self.measures = Measures()
         # Faults are judged in the script's own mode. What only our modes show is a mismatch.
-        self.own = [row for row in rows if row.setting["mode"] == "as_written"] or rows
+        self._as_written = [r for r in rows if r.setting["mode"] == "as_written" and not r.planned.equal_draws] or rows
+        # A brief run that left a loop went on from a state that the script never has.
+        self.own = [r for r in self._as_written if r.is_whole or not r.run.loops_left] or self._as_written
         grouped: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-        for row in sorted(rows, key=lambda row: row.planned.cold):
+        for row in rows:
             grouped[self.key_of(row)].append(row)
         self.groups = {key: Group(rows) for key, rows in grouped.items()}
         self._ask = ask
-        self._contrasts: dict[tuple[str, str], Contrast] = {}
+        self._contrasts: dict[tuple[str, str, bool], Contrast] = {}
 
     @functools.cached_property
     def calls(self) -> dict[str, Site | None]:
@@ -64,7 +80,7 @@ class Subject:
     def key_of(row: Row, **changes: str) -> tuple[str, ...]:
         """Nodes of a cluster differ in their processors, and so in their last bits."""
         hardware = (row.run.provenance.get("cpu_model", ""), row.run.provenance.get("gpu_model", ""))
-        return (*(row.setting | changes).values(), *hardware)
+        return (*(row.setting | changes).values(), *hardware, "equal draws" * row.planned.equal_draws)
 
     def group_of(self, row: Row) -> Group:
         return self.groups[self.key_of(row)]
@@ -72,16 +88,16 @@ class Subject:
     @functools.cached_property
     def varying(self) -> list[Group]:
         """The groups of the script's own mode that do not repeat."""
-        own = set(self.own)
+        own = set(self._as_written)
         return [group for group in self.groups.values() if group.first in own and group.divergence]
 
     @functools.cached_property
     def repeats_as_written(self) -> bool:
-        return self._repeats(row for row in self.own if row.setting["seed"] == "none")
+        return self._repeats(row for row in self._as_written if row.setting["seed"] == "none")
 
     @functools.cached_property
     def repeats_when_seeded(self) -> bool:
-        return self._repeats(row for row in self.own if row.setting["seed"] != "none")
+        return self._repeats(row for row in self._as_written if row.setting["seed"] != "none")
 
     def _repeats(self, rows: Iterable[Row]) -> bool:
         groups = [self.group_of(row) for row in rows]
@@ -93,7 +109,15 @@ class Subject:
 
     def plainness(self, row: Row) -> tuple[int, ...]:
         changed = sum(row.setting[name] != axis.untouched for name, axis in AXES.items() if name != "seed")
-        return (row.setting["seed"] == "none") != self.repeats_as_written, changed, row.planned.cold
+        other_seeding = (row.setting["seed"] == "none") != self.repeats_as_written
+        return row.planned.equal_draws, not row.is_whole, other_seeding, changed, row.planned.cold
+
+    def limits_of(self, row: Row) -> Limits:
+        """Those under which an experiment makes the row's observations again."""
+        limits = row.planned.within(self.limits)
+        if row.run.watched:
+            limits.max_steps = max(limits.max_steps, row.run.watched.steps)
+        return dataclasses.replace(limits, max_tensor_bytes=0, later_tensor_bytes=None, until_end=False)
 
     def ask(
         self,
@@ -104,16 +128,16 @@ class Subject:
         **how: Any,
     ) -> Answer | Lost:
         """Do an experiment under the row's setting, with these changes. `how` has more fields of `Launch`."""
-        patience = _TRACING_SLOWDOWN if isinstance(experiment, Examine) else 1
-        limits = dataclasses.replace(self.limits, timeout=self.limits.timeout * patience, max_tensor_bytes=0)
-        limits.patient = isinstance(experiment, Examine)
+        limits = self.limits_of(row)
+        if isinstance(experiment, Examine):
+            limits.timeout, limits.patient = limits.timeout * _TRACING_SLOWDOWN, True
         launch = Launch(self.script, row.setting | (setting or {}), limits, experiment=experiment)
         launch = dataclasses.replace(launch, **how)
         asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})
         return self._ask(Order(digest_of(row.planned.key, code.experiments(), asked, attempt), launch))
 
     def contrast(self, baseline: Row, other: Row) -> Contrast:
-        key = baseline.digest, other.digest
+        key = baseline.digest, other.digest, baseline.planned.window == other.planned.window
         if key not in self._contrasts:
             self._contrasts[key] = contrast(baseline, other, self.values, self.values)
         return self._contrasts[key]

@@ -10,7 +10,7 @@ from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.probe import thresholds
 from gradsleuth.probe.records import key_of
-from gradsleuth.probe.records.experiments import Failed, Follow, Lost
+from gradsleuth.probe.records.experiments import Answer, Failed, Follow, Lost
 from gradsleuth.probe.records.training import TRAINING, Remedy, Suspicion, Training
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
@@ -58,9 +58,11 @@ def _ending(losses: list[float]) -> float:
 
 class Follower:
     def __init__(self, subject: Subject) -> None:
-        self.row = subject.plainest(subject.own)
+        grown = [row for row in subject.own if row.run.watched and row.run.watched.grew]
+        self.row = subject.plainest(grown or subject.own)
         self._subject = subject
-        self._steps = min(subject.limits.max_steps, max(seen.step for seen in self.row.observations.values()))
+        self._limits = subject.limits_of(self.row) if grown else subject.limits
+        self._steps = min(self._limits.max_steps, max(seen.step for seen in self.row.observations.values()))
 
     @property
     def trains(self) -> bool:
@@ -68,13 +70,16 @@ class Follower:
         ran = [seen for seen in self.row.observations.values() if not seen.built_only]
         return len(ran) > len({seen.call for seen in ran}) or any(not seen.gradients for seen in ran)
 
-    def follow(self, remedy: Remedy | None = None, steps: int = 0) -> tuple[Training | Failed, bool]:
-        """With whether the script was stopped before its end."""
-        limits = dataclasses.replace(self._subject.limits, max_tensor_bytes=0, patient=True)
+    def run(self, remedy: Remedy | None = None, steps: int = 0) -> Answer | Lost:
+        limits = dataclasses.replace(self._limits, max_tensor_bytes=0, patient=True)
         if self.row.run.outcome == "timeout":  # The history is judged at the end, so the run must get there.
             steps = max(1, self._steps // 2)
         limits.max_steps = steps or limits.max_steps
-        answer = self._subject.ask(self.row, Follow(remedy), {"mode": "as_written"}, limits=limits, pin_entropy=True)
+        return self._subject.ask(self.row, Follow(remedy), {"mode": "as_written"}, limits=limits, pin_entropy=True)
+
+    def follow(self, remedy: Remedy | None = None, steps: int = 0) -> tuple[Training | Failed, bool]:
+        """With whether the script was stopped before its end."""
+        answer = self.run(remedy, steps)
         if isinstance(answer, Lost):
             return answer, False
         ending = answer.ending

@@ -43,14 +43,19 @@ class Config(Section):
     matrix: AxisValues = AxisValues()
     cross: AxisNames = ["seed", "device", "mode", "determinism"]
     repeats: int = Field(default=2, ge=1)
+    thorough: bool = True
     start: Annotated[Literal["fork", "cold"], BeforeValidator(_lower)] = "fork"
     cold_control: bool = True
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     max_steps: int = Field(default=50, ge=1)
     first_step: int = Field(default=1, ge=1)
+    until_end: bool = False
+    budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     args: Arguments = []
     writable: Texts = []
     ignore: Ignores = []
+    fail_on: Ignores = []
+    allow_unseeded: bool = False
     max_log_bytes: int = Field(default=64_000, ge=1000)
     max_tensor_bytes: int = Field(default=32_000_000, ge=0)
     runs_per_job: int = Field(default=500, ge=1)

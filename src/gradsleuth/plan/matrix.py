@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gradsleuth.plan.axes import AXES, device_kind
 from gradsleuth.probe.records import Setting
@@ -13,6 +13,17 @@ Matrix = dict[str, list[str]]
 def as_written(matrix: Matrix) -> Setting:
     """The script with nothing changed, on the first environment and device."""
     return {name: axis.untouched for name, axis in AXES.items()} | {name: matrix[name][0] for name in ("env", "device")}
+
+
+def openings(matrix: Matrix, settings: list[Setting]) -> list[Setting]:
+    """In each place of these settings, the script as written, and the same under the first integer seed."""
+    places = dict.fromkeys((setting["env"], setting["device"]) for setting in settings)
+    plain = (as_written(matrix), control(matrix))
+    return [setting | {"env": env, "device": device} for env, device in places for setting in plain]
+
+
+def distinct(settings: Iterable[Setting]) -> list[Setting]:
+    return list({tuple(setting.values()): setting for setting in settings}.values())
 
 
 def first_integer_seed(matrix: Matrix) -> str | None:
@@ -34,8 +45,7 @@ def expand(matrix: Matrix, cross: list[str]) -> list[Setting]:
         baseline | dict(zip(cross, values, strict=True))
         for values in itertools.product(*(matrix[name] for name in cross))
     )
-    settings = itertools.chain([as_written(matrix), control(matrix)], product, _one_at_a_time(matrix, cross, baseline))
-    return list({tuple(setting.values()): setting for setting in settings}.values())
+    return distinct([as_written(matrix), control(matrix), *product, *_one_at_a_time(matrix, cross, baseline)])
 
 
 def _one_at_a_time(matrix: Matrix, cross: list[str], baseline: Setting) -> Iterator[Setting]:

@@ -15,6 +15,7 @@ from gradsleuth.plan.yaml_file import Section
 
 FILE_NAME = "scenario.yaml"
 SCRIPT_SUFFIXES = (".py", ".ipynb")
+MODULE = "-m "  # A module goes by a path of this name, in the folder from which it is run.
 
 
 class Expectation(Section):
@@ -78,7 +79,7 @@ def locate(patterns: list[str], where: str) -> list[Path]:
 
 def _expand(pattern: str, where: str) -> list[Path]:
     given = Path(os.path.abspath(os.path.expanduser(pattern)))
-    if given.exists():
+    if given.exists() or given.name.startswith(MODULE):
         return [given.parent if given.name == FILE_NAME else given]
     matches = [Path(os.path.abspath(match)) for match in sorted(glob.glob(os.path.expanduser(pattern)))]
     found = [path for path in matches if path.suffix in SCRIPT_SUFFIXES or (path / FILE_NAME).is_file()]
@@ -102,6 +103,10 @@ def _distinct_names(paths: list[Path]) -> list[str]:
 
 
 def _load_script(name: str, path: Path, args: list[str]) -> Scenario:
+    if path.name.startswith(MODULE):
+        name = path.name.removeprefix(MODULE)
+        file = ScenarioFile(format=1, variants={name: Variant(script=path.name, args=args)})
+        return Scenario(name=name, folder=path.parent, file=file)
     if path.suffix.lower() not in (*SCRIPT_SUFFIXES, ".pyw", ""):
         raise InputError(f"{path}: expected a Python script, a notebook or a scenario folder.")
     file = ScenarioFile(format=1, variants={path.stem: Variant(script=path.name, args=args)})

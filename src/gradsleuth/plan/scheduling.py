@@ -70,7 +70,11 @@ class Jobs:
         return self._runs_done(wildcards.scenario, wildcards.place)
 
     def all_finished_runs(self, wildcards: Any) -> list[str]:
-        return [file for place in self._study.places for file in self._runs_done(wildcards.scenario, place)]
+        slug, places = wildcards.scenario, self._study.places
+        if self._study.is_thorough(slug):
+            return [file for place in places for file in self._runs_done(slug, place)]
+        # Most runs are done when a diagnosis asks for them.
+        return [str(self._study.folder.scenario(slug) / "jobs" / place / "diagnosis.json") for place in places]
 
     def _runs_done(self, scenario: str, place: str) -> list[str]:
         shards = range(self._study.shards(scenario, self._study.places[place]))

@@ -55,6 +55,14 @@ def scan(folder: Path, entry: str, text: str) -> Sources:
     return sources
 
 
+def scan_module(folder: Path, module: str) -> tuple[str, Sources]:
+    """With the file that `python -m` runs, which is empty unless it is in the folder."""
+    sources = scan(folder, "-m", f"import {module}.__main__")
+    del sources.files["-m"]
+    stem = module.replace(".", "/")
+    return next((file for file in (f"{stem}/__main__.py", f"{stem}.py") if file in sources.files), ""), sources
+
+
 def _nodes(text: str) -> Iterator[ast.AST]:
     try:
         with warnings.catch_warnings(action="ignore"):

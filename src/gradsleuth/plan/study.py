@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gradsleuth.plan import code, environments, matrix, notebook, revisions, scenario, sources
+from gradsleuth.plan import code, effort, environments, matrix, notebook, revisions, scenario, sources
 from gradsleuth.plan.axes import device_kind
 from gradsleuth.plan.config import Config
 from gradsleuth.plan.errors import InputError
@@ -46,6 +46,10 @@ class ScenarioPlan(BaseModel):
     cluster: bool
     retries: int
     runs: list[PlannedRun]
+    on_demand: list[PlannedRun] = []  # The diagnosis does those that it needs.
+    thorough: bool = True
+    allow_unseeded: bool = False
+    fail_on: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -63,11 +67,14 @@ class Place:
 
     @classmethod
     def of(cls, setting: Setting) -> "Place":
-        return cls(setting["env"], setting["device"])
+        return _place(setting["env"], setting["device"])
 
     @functools.cached_property
     def slug(self) -> str:
         return slug_of(f"{self.env}_{self.device}")
+
+
+_place = functools.cache(Place)  # So that its slug is worked out once.
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,11 @@ class Study:
             )
 
     def shards(self, slug: str, place: Place) -> int:
-        return -(-self.runs_in(slug, place) // self.config.runs_per_job)
+        return -(-self.runs_in(slug, place) // self.config.runs_per_job) if self.is_thorough(slug) else 1
+
+    def is_thorough(self, slug: str) -> bool:
+        """An expectation may be about any setting and any step."""
+        return self.config.thorough or any(variant.expect for variant in self.scenarios[slug].file.variants.values())
 
     def runs_in(self, slug: str, place: Place) -> int:
         """Not counting the control runs."""
@@ -133,7 +144,11 @@ class Study:
     def plan(self, slug: str, execution: Execution | None = None) -> ScenarioPlan:
         execution = execution or self.execution()
         variants, digests = self._read_variants(slug), self._place_digests(execution.cluster)
-        runs = [run for variant in variants for run in self._runs(slug, variant, digests)]
+        runs: list[PlannedRun] = []
+        on_demand: list[PlannedRun] = []
+        for variant in variants:
+            for slot in self._slots(slug, variant):
+                (on_demand if slot.on_demand else runs).append(self._run(slug, variant.script, slot, digests))
         dealt: Counter[Place] = Counter()
         for run in runs:
             place = Place.of(run.setting)
@@ -152,6 +167,10 @@ class Study:
             cluster=execution.cluster,
             retries=execution.retries,
             runs=runs,
+            on_demand=on_demand,
+            thorough=self.is_thorough(slug),
+            allow_unseeded=self.config.allow_unseeded,
+            fail_on=self.config.fail_on,
         )
 
     def count_runs(self) -> int:
@@ -159,11 +178,15 @@ class Study:
         for environment in self.environments.values():
             _ = environment.digest
         per_variant = len(self.settings) * self.config.repeats
-        return sum(per_variant + variant.controls for slug in self.scenarios for variant in self._read_variants(slug))
+        return sum(
+            per_variant * self.is_thorough(slug) + variant.controls
+            for slug in self.scenarios
+            for variant in self._read_variants(slug)
+        )
 
     @functools.cached_property
     def _planned_config(self) -> dict[str, object]:
-        return self.config.model_dump(exclude={"scenarios", "slurm", "args"}) | {"matrix": self.config.axes}
+        return self.config.model_dump(exclude={"scenarios", "slurm", "args", "budget"}) | {"matrix": self.config.axes}
 
     @functools.cached_property
     def _gpu_models(self) -> list[str]:
@@ -184,18 +207,21 @@ class Study:
             for slug, place in self.places.items()
         }
 
-    def _runs(self, slug: str, variant: _Variant, digests: dict[str, str]) -> Iterator[PlannedRun]:
-        config, script = self.config, variant.script
-        cold = config.start == "cold"
-        control = matrix.control(config.axes)
-        wanted = [(control, config.repeats + n, True) for n in range(variant.controls)]
-        wanted += [(setting, repeat, cold) for setting in self.settings for repeat in range(config.repeats)]
-        for setting, repeat, starts_cold in wanted:
-            # Controls are numbered on their own, so that more repeats leave them as they are.
-            number = repeat - config.repeats if repeat >= config.repeats else repeat
-            run_id = digest_of(self.scenarios[slug].name, script.variant, setting, number, starts_cold)
-            key = digest_of(run_id, script.digest, script.revision, digests[Place.of(setting).slug])
-            yield PlannedRun(run_id, key, script.variant, setting, repeat, starts_cold)
+    def _slots(self, slug: str, variant: _Variant) -> Iterator[effort.Slot]:
+        thorough, settings = self.is_thorough(slug), self.settings
+        if not thorough:
+            settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
+        return effort.slots(self.config, settings, variant.controls, thorough)
+
+    def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:
+        # Controls are numbered on their own, so that more repeats leave them as they are.
+        number = slot.repeat - self.config.repeats if slot.repeat >= self.config.repeats else slot.repeat
+        course = [slot.steps, slot.equal_draws, slot.until_end]
+        name, place = self.scenarios[slug].name, Place.of(slot.setting).slug
+        run_id = digest_of(name, script.variant, slot.setting, number, slot.cold, *course * any(course))
+        key = digest_of(run_id, script.digest, script.revision, digests[place], slot.lean)
+        fields = {name: value for name, value in vars(slot).items() if name != "on_demand"}
+        return PlannedRun(run_id, key, script.variant, job=f"{place}.", **fields)
 
     def _read_variants(self, slug: str) -> list[_Variant]:
         if slug not in self._variants:
@@ -207,23 +233,28 @@ class Study:
         folder = self.scenarios[slug].folder
         given = Path(os.path.abspath(folder / variant.script))
         path = given.parent.resolve() / given.name
-        if path.suffix.lower() == ".ipynb":
-            entry = f"{path.name}.py"
-            text, cells = notebook.convert(path)
+        module = path.name.removeprefix(scenario.MODULE) if path.name.startswith(scenario.MODULE) else ""
+        entry, shown, cells = path.name, _shown(given), None
+        if module:
+            entry, found = sources.scan_module(path.parent, module)
+            shown = entry or path.name
+        elif path.suffix.lower() == ".ipynb":
+            entry, (text, cells) = f"{path.name}.py", notebook.convert(path)
+            found = sources.scan(path.parent, entry, text)
         else:
-            entry, text, cells = path.name, sources.read_source(path), None
-        found = sources.scan(path.parent, entry, text)
+            found = sources.scan(path.parent, entry, sources.read_source(path))
         inputs = [sources.fingerprint(file) for name in variant.inputs for file in scenario.input_files(folder, name)]
         digest = digest_of(found.files, variant.args, inputs)
         launch_folder = os.environ.get(LAUNCH_FOLDER)
         script = Script(
             name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
         )
+        script.module = module
         script.writable = [environments.absolute(one) for one in self.config.writable]
         script.revision = revisions.current(self.folder.scenario(slug), script)
         controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
         wants_controls = self.config.cold_control and self.config.start != "cold"
-        return _Variant(script, _shown(given), cells, controls if wants_controls else 0)
+        return _Variant(script, shown, cells, controls if wants_controls else 0)
 
     def scripts(self, slug: str) -> list[Script]:
         return [variant.script for variant in self._read_variants(slug)]

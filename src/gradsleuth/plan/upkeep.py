@@ -42,14 +42,16 @@ class Upkeep:
         return lines
 
 
-def prepare(study: Study) -> Upkeep:
-    """The folder must have been claimed."""
+def prepare(study: Study, fresh: bool = False) -> Upkeep:
+    """The folder must have been claimed. With `fresh`, nothing that is stored for its scenarios is kept."""
     digests = stamps.digests_of_variables(os.environ)
     os.environ[stamps.DIGESTS] = json.dumps(digests)
     scratch.sweep()
     folder, upkeep = study.folder, Upkeep()
     for partial in (*folder.root.glob(".*.????????.partial"), *folder.data.glob("scenarios/**/.*.partial")):
         partial.unlink(missing_ok=True)
+    for slug in study.scenarios if fresh else ():
+        scratch.remove(folder.scenario(slug))
     up_to_date = [_Scenario(study, slug, upkeep).prepare(digests) for slug in study.scenarios]
     if not (all(up_to_date) and _results_are_whole(study, upkeep)):
         for result in (folder.report, folder.findings, folder.runs, folder.details, _sizes_file(folder)):
@@ -57,9 +59,9 @@ def prepare(study: Study) -> Upkeep:
     return upkeep
 
 
-def note_answers(diagnosis: Path, count: int | None) -> None:
-    """Beside a diagnosis: how many answers were stored by then. None if one is worth another try."""
-    store.write_atomically(diagnosis.with_suffix(".answers"), json.dumps({"count": count}))
+def note_answers(diagnosis: Path, count: int | None, runs: list[str]) -> None:
+    """Beside a diagnosis: the runs that it asked for, and how many answers were stored. None if one may yet be had."""
+    store.write_atomically(diagnosis.with_suffix(".answers"), json.dumps({"count": count, "runs": runs}))
 
 
 def note_results(folder: ResultFolder, slugs: list[str], reproducers: list[Path]) -> None:
@@ -112,9 +114,10 @@ class _Scenario:
         # Snakemake has not yet settled how jobs are run. If that differs, it plans again by itself.
         execution = Execution(earlier.cluster, earlier.retries) if earlier else Execution()
         plan = self._study.plan(self._slug, execution)
-        runs = reuse.whole_runs(self._folder / "shards", {run.key for run in plan.runs})
+        planned = plan.runs + plan.on_demand
+        runs = reuse.whole_runs(self._folder / "shards", {run.key for run in planned})
         for script in self._study.scripts(self._slug):
-            needed = {runs[run.key].reads for run in plan.runs if run.variant == script.variant and run.key in runs}
+            needed = {runs[run.key].reads for run in planned if run.variant == script.variant and run.key in runs}
             reason = revisions.why_stale(self._folder, script, needed - {""}, digests) if script.revision else None
             if reason:
                 self._upkeep.changes.append(f"{plan.shown_paths[script.variant]} runs again: {reason}.")
@@ -124,12 +127,13 @@ class _Scenario:
                 revisions.renew(self._folder, script)
         plan = self._study.plan(self._slug, execution)
         final = {key for key, run in runs.items() if not reuse.says_nothing_final(run, plan.limits.timeout)}
-        self._upkeep.reused += sum(run.key in final and runs[run.key].outcome != "skipped" for run in plan.runs)
+        final &= {run.key for run in plan.runs + plan.on_demand}
+        self._upkeep.reused += sum(runs[key].outcome != "skipped" for key in final)
         if earlier is None or plan.model_dump_json() != earlier.model_dump_json():
             shutil.rmtree(self._jobs, ignore_errors=True)
             self._plan_file.unlink(missing_ok=True)
             return False
-        return self._runs_are_whole(plan, set(runs), final) & self._diagnoses_are_whole()
+        return self._runs_are_whole(plan, set(runs), final) & self._diagnoses_are_whole(final)
 
     def _runs_are_whole(self, plan: ScenarioPlan, stored: set[str], final: set[str]) -> bool:
         unfinished = {run.job for run in plan.runs if run.key not in final}
@@ -157,17 +161,19 @@ class _Scenario:
         place, _, shard = job.rpartition(".")
         return self._jobs / place / f"run-{shard}.done"
 
-    def _diagnoses_are_whole(self) -> bool:
+    def _diagnoses_are_whole(self, runs: set[str]) -> bool:
         answers = len({key for key, _ in store.stored_lines(self._folder / "shards", "answers")})
         names = _DIAGNOSES[: len(self._study.places)]
-        whole = [self._is_whole(self._jobs / place / name, answers) for place in self._study.places for name in names]
+        files = [self._jobs / place / name for place in self._study.places for name in names]
+        whole = [self._is_whole(file, answers, runs) for file in files]
         return all(whole)
 
-    def _is_whole(self, diagnosis: Path, answers: int) -> bool:
+    def _is_whole(self, diagnosis: Path, answers: int, runs: set[str]) -> bool:
         note = diagnosis.with_suffix(".answers")
-        count = (_json_in(note) or {"count": answers + 1})["count"]
+        noted = _json_in(note) or {"count": answers + 1}
+        count = noted["count"]
         readable = diagnosis.exists() and (diagnosis.suffix != ".json" or _json_in(diagnosis) is not None)
-        if readable and count is not None and count <= answers:
+        if readable and count is not None and count <= answers and runs.issuperset(noted.get("runs", ())):
             return True
         if count is not None and (diagnosis.exists() or (note.exists() and self._study.folder.report.exists())):
             self._upkeep.damage.append(diagnosis)

@@ -112,6 +112,10 @@ def decode(raw: bytes) -> str:
 
 
 def read(path: Path) -> Document:
+    return parse(text_of(path), str(path))
+
+
+def text_of(path: Path) -> str:
     try:
         with path.open("rb") as stream:
             raw = stream.read(MAX_BYTES + 1)
@@ -120,7 +124,7 @@ def read(path: Path) -> Document:
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes.")
     # Text copied from a web page brings no-break spaces with it.
-    return parse(decode(raw).replace("\N{NO-BREAK SPACE}", " "), str(path))
+    return decode(raw).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def parse(text: str, name: str) -> Document:

@@ -41,6 +41,7 @@ DRAWS = Ops(
     " NonDeterministicInts",
     but="*Dataset* *Generator* *Grad",
 )
+RAW_BITS = Ops("StatelessRandomUniformFullIntV2")  # With Philox, XLA gives the same.
 SHARE_A_GENERATOR = Ops("*PyFunc RngReadAndSkip")  # Beside the seeded draws themselves.
 
 # What writes to a variable.

@@ -33,16 +33,17 @@ def summarise_at_exit(folder: ResultFolder) -> None:
         atexit.register(summarise)
 
 
-def report_what_finished(folder: ResultFolder, plans: list[str]) -> None:
+def report_what_finished(folder: ResultFolder, plans: list[str], why_missing: str | None = None) -> None:
     """Snakemake runs no rule that depends on a lost job, so the report with the gap is made here."""
     from gradsleuth.report.page import write_report
+    from gradsleuth.results.rows import LOST
     from gradsleuth.verdicts.aggregate import write_results
 
     try:
         # An earlier study's results must not pass for this one's.
         for stale in (folder.findings, folder.runs, folder.report):
             stale.unlink(missing_ok=True)
-        write_results(folder, map(Path, plans))
+        write_results(folder, map(Path, plans), why_missing or LOST)
         write_report(folder)
     except (OSError, InputError) as error:
         print(f"error: no report could be written: {error}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """The summary in the terminal."""
 
 import re
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console
@@ -13,7 +14,14 @@ from gradsleuth.results.diff import Diff
 from gradsleuth.results.findings import Finding, Findings, ScriptResult
 from gradsleuth.results.ledger import GPU
 
-_STYLES = {"fault": "bold red", "note": "cyan", "ok": "bold green", "partly": "bold yellow", "unchecked": "bold yellow"}
+_STYLES = {
+    "fault": "bold red",
+    "first fault": "bold red",
+    "note": "cyan",
+    "ok": "bold green",
+    "partly": "bold yellow",
+    "unchecked": "bold yellow",
+}
 _SCRIPTS_SHOWN = 60
 
 
@@ -72,6 +80,11 @@ class _Printer:
                 self.line(f"no expectation lists {finding.symptom}", "!", 2)
         for line in [] if brief else [*script.coverage, *(t for t in script.not_tested if "not compared" in t)]:
             self.line(line, indent=2, style="dim")
+
+
+def print_early(fault: Finding, script: str) -> None:
+    _Printer().line(f"{fault.message} ({fault.place or script}). The check goes on.", "first fault")
+    sys.stdout.flush()
 
 
 def print_summary(folder: ResultFolder, brief: bool) -> Findings:

@@ -150,13 +150,14 @@ def _why_not_fixed(
 
 
 def _key(row: Row, with_env: bool) -> tuple[tuple[str, str], ...]:
-    return tuple((axis, value) for axis, value in row.setting.items() if with_env or axis != "env")
+    draws = {"draws": "equal"} if row.planned.equal_draws else {}
+    return tuple((axis, value) for axis, value in (row.setting | draws).items() if with_env or axis != "env")
 
 
 def _groups(rows: list[Row], with_env: bool) -> dict[tuple[tuple[str, str], ...], Group]:
     grouped: dict[tuple[tuple[str, str], ...], list[Row]] = {}
     for row in rows:
-        if row.usable:
+        if row.usable and not row.planned.until_end:
             grouped.setdefault(_key(row, with_env), []).append(row)
     return {key: Group(members) for key, members in grouped.items()}
 
@@ -174,7 +175,7 @@ def _drift(
         if olds[key].divergence or news[key].divergence:
             obstacles["the runs do not repeat"] += 1
             continue
-        found = contrast(olds[key].first, news[key].first, old.values, new.values)
+        found = contrast(olds[key].like(news[key].first), news[key].first, old.values, new.values)
         if not found.compared:
             obstacles[found.reason] += 1
             continue
@@ -183,7 +184,7 @@ def _drift(
             worst = max(found.variables, key=lambda v: float("inf") if v.relative is None else v.relative, default=None)
             result.drifts.append(
                 Drift(
-                    axes.describe(dict(key)),
+                    axes.describe(dict(key), skip=("draws",)),
                     found.relative,
                     worst.ulp if worst else None,
                     worst.variable if worst else "",

@@ -36,6 +36,7 @@ class Finding(Record):
     advice: str = ""
     id: str = ""
     cell: int | None = None
+    test: str | None = None
     layer: str | None = None
     code: str | None = None
     evidence: str = ""

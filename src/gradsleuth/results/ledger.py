@@ -15,6 +15,7 @@ _STRENGTH: tuple[State, ...] = ("not_checked", "not_applicable", "checked", "fou
 RUNS = "runs"
 GRADIENTS = "gradients"
 GPU = "gpu"
+SETTINGS = "settings"
 
 
 class Entry(BaseModel):

@@ -1,16 +1,18 @@
 """A planned run together with what became of it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gradsleuth.plan.axes import AXES, device_kind
 from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
+from gradsleuth.probe.records import MORE_STEPS, Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
-_LOST = "its job was lost; the same command runs what is missing"
+LOST = "its job was lost; the same command does what is missing"
 
 
 @dataclass(eq=False)
@@ -19,7 +21,7 @@ class Row:
     run: Run
 
     @classmethod
-    def missing(cls, planned: PlannedRun, reason: str = _LOST) -> "Row":
+    def missing(cls, planned: PlannedRun, reason: str = LOST) -> "Row":
         return cls(planned, Run(planned.key, "missing", reason))
 
     @property
@@ -38,6 +40,11 @@ class Row:
     def usable(self) -> bool:
         """It ran as labelled, and computed a gradient."""
         return self.run.outcome in _EXECUTED and bool(self.observations)
+
+    @property
+    def is_whole(self) -> bool:
+        """It observed the steps that the study asks for. A brief run does, if the script has no more."""
+        return not self.planned.until_end and not (self.planned.steps and MORE_STEPS in self.run.noticed)
 
     @property
     def probe_failed(self) -> bool:
@@ -68,6 +75,10 @@ class Row:
         ]
         # An edited script has the same gradients on other lines.
         shared = shared or list(zip(self.observations.values(), other.observations.values(), strict=False))
+        if self.planned.window != other.planned.window:  # They go their own ways once one of them leaves a loop.
+            in_order = zip(self.run.observations, other.run.observations, strict=False)
+            alike = itertools.takewhile(lambda p: p[0].id == p[1].id and not any(s.after_leaving for s in p), in_order)
+            shared = [(ours, theirs) for ours, theirs in alike if not ours.thread]
         for position, (ours, theirs) in enumerate(shared):
             # Another thread may have taken this piece of work, or none before the run was stopped.
             cut_short = other.run.stopped and position >= len(shared) // 2
@@ -125,28 +136,42 @@ class Row:
         return value == self.effective[axis] or (axis == "mode" and value == requested)
 
 
+class Divergence(NamedTuple):
+    base: Row
+    other: Row
+    at: Observation  # Of the base.
+
+
 @dataclass(eq=False)
 class Group:
     """Runs with one setting on one kind of hardware, which should give the same bits."""
 
     rows: list[Row]
 
+    def __post_init__(self) -> None:
+        self.rows.sort(key=lambda row: (row.planned.cold, not row.is_whole, row.planned.until_end))
+
     @property
     def first(self) -> Row:
         return self.rows[0]
 
+    def like(self, row: Row) -> Row:
+        """The first run with that one's window, if there is any."""
+        return next((one for one in self.rows if one.planned.window == row.planned.window), self.first)
+
     @functools.cached_property
-    def divergence(self) -> tuple[Row, Observation] | None:
-        """A run that differs from the first, and where. Forks come before cold runs."""
+    def divergence(self) -> Divergence | None:
+        """Forks come before cold runs."""
         for row in self.rows[1:]:
-            for ours, theirs in self.first.differences(row) if row.digest != self.first.digest else ():
-                if ours.id == theirs.id:
-                    return row, ours
+            for base in dict.fromkeys((self.first, self.like(row))):
+                for ours, theirs in base.differences(row) if row.digest != base.digest else ():
+                    if ours.id == theirs.id:
+                        return Divergence(base, row, ours)
         return None
 
     @property
     def varies_only_when_cold(self) -> bool:
-        return self.divergence is not None and self.divergence[0].planned.cold and not self.first.planned.cold
+        return self.divergence is not None and self.divergence.other.planned.cold and not self.first.planned.cold
 
 
 def settle_outcomes(rows: list[Row]) -> None:

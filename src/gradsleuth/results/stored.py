@@ -10,38 +10,53 @@ from gradsleuth.plan.study import Place, ScenarioPlan
 from gradsleuth.probe import arrays, store
 from gradsleuth.probe.arrays import Array
 from gradsleuth.probe.records import PlannedRun, Run, own_failure
-from gradsleuth.results.rows import Row, settle_outcomes
+from gradsleuth.results.rows import LOST, Row, settle_outcomes
 
 _RUN = TypeAdapter(Run)
 
 
 class StoredScenario:
-    def __init__(self, plan_file: Path, only: str | None = None) -> None:
+    def __init__(self, plan_file: Path, only: str | None = None, why_missing: str = LOST) -> None:
         """With `only`, read just the runs of the place with that slug."""
         self.plan = _plan_in(plan_file)
-        self.shards = plan_file.parent / "shards"
-        planned = [run for run in self.plan.runs if only is None or run.job.rpartition(".")[0] == only]
-        wanted = {run.key for run in planned}
-        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in wanted}
+        self.folder = plan_file.parent
+        self.shards = self.folder / "shards"
+        self.why_missing = why_missing
+        planned, spare = (
+            [run for run in runs if only is None or run.job.rpartition(".")[0] == only]
+            for runs in (self.plan.runs, self.plan.on_demand)
+        )
+        self._order = {run.key: index for index, run in enumerate(planned + spare)}
+        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in self._order}
         self.rows: dict[str, list[Row]] = {script.variant: [] for script in self.plan.scripts}
-        for run in planned:
-            line = lines.pop(run.key, None)
-            self.rows[run.variant].append(_row(run, line))
+        for run in planned + [run for run in spare if run.key in lines]:
+            self.rows[run.variant].append(self._row(run, lines.pop(run.key, None)))
         for rows in self.rows.values():
             settle_outcomes(rows)
-        self.values = functools.lru_cache(maxsize=64)(self._values)
+        self._blobs = store.Blobs(self.shards)
+        self._unpacked = functools.lru_cache(maxsize=64)(lambda place: arrays.unpack(store.read_blob(*place)))
+
+    def add(self, planned: PlannedRun, line: bytes | None) -> None:
+        """A run that was asked for, with its record if it was done."""
+        rows = self.rows[planned.variant]
+        rows.append(self._row(planned, line))
+        rows.sort(key=lambda row: self._order[row.planned.key])
+        settle_outcomes(rows)
+        self._blobs.places.update(store.Blobs(self.shards).places if line else {})
+
+    def _row(self, planned: PlannedRun, line: bytes | None) -> Row:
+        try:
+            return Row(planned, _RUN.validate_json(line)) if line else Row.missing(planned, self.why_missing)
+        except ValidationError as error:
+            return Row.missing(planned, own_failure(error))
 
     @functools.cached_property
     def places(self) -> list[Place]:
         return list(dict.fromkeys(Place.of(run.setting) for run in self.plan.runs))
 
-    @functools.cached_property
-    def _blobs(self) -> store.Blobs:
-        return store.Blobs(self.shards)
-
-    def _values(self, key: str) -> list[Array] | None:
-        blob = self._blobs.get(key)
-        return None if blob is None else arrays.unpack(blob)
+    def values(self, key: str) -> list[Array] | None:
+        place = self._blobs.places.get(key)
+        return self._unpacked(place) if place else None
 
 
 def _plan_in(file: Path) -> ScenarioPlan:
@@ -49,10 +64,3 @@ def _plan_in(file: Path) -> ScenarioPlan:
         return ScenarioPlan.model_validate_json(file.read_bytes())
     except ValidationError:
         raise InputError(f"{file}: this file is damaged. The command that made the folder mends it.") from None
-
-
-def _row(planned: PlannedRun, line: bytes | None) -> Row:
-    try:
-        return Row(planned, _RUN.validate_json(line)) if line else Row.missing(planned)
-    except ValidationError as error:
-        return Row.missing(planned, own_failure(error))

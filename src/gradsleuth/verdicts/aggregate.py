@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import diagnose, job
+from gradsleuth.diagnosis import diagnose, job, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.plan import upkeep
@@ -18,20 +18,20 @@ from gradsleuth.plan.study import Place
 from gradsleuth.probe.records import Script, own_failure
 from gradsleuth.probe.store import write_atomically
 from gradsleuth.results.findings import Findings, ScriptResult
-from gradsleuth.results.rows import Row
+from gradsleuth.results.rows import LOST, Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.verdicts import bug_report, details, tables
 from gradsleuth.verdicts.verdict import Verdict, judge
 
 
-def write_results(folder: ResultFolder, plan_files: Iterable[Path]) -> None:
+def write_results(folder: ResultFolder, plan_files: Iterable[Path], why_missing: str = LOST) -> None:
     scripts: list[ScriptResult] = []
     scenarios: list[details.ScenarioDetails] = []
     csv: list[str] = []
     plan_files = list(plan_files)
     bug_report.remove_earlier(folder)
     for plan_file in plan_files:
-        stored = StoredScenario(plan_file)
+        stored = StoredScenario(plan_file, why_missing=why_missing)
         verdicts = _verdicts(folder, stored, plan_file.parent / "jobs")
         scenarios.append(_details(stored, verdicts))
         for verdict in verdicts:
@@ -53,7 +53,7 @@ def _verdicts(folder: ResultFolder, stored: StoredScenario, jobs: Path) -> list[
     for place in stored.places:
         with contextlib.suppress(FileNotFoundError, ValidationError):
             written[place] = job.BY_VARIANT.validate_json((jobs / place.slug / "diagnosis.json").read_bytes())
-    archive, verdicts = Archive(stored.shards), []
+    archive, verdicts = Archive(stored.shards, stored.why_missing), []
     for script in stored.plan.scripts:
         try:
             verdict = _verdict(stored, script, archive, written)
@@ -72,14 +72,19 @@ def _verdicts(folder: ResultFolder, stored: StoredScenario, jobs: Path) -> list[
 def _verdict(
     stored: StoredScenario, script: Script, archive: Archive, written: dict[Place, dict[str, Diagnosis]]
 ) -> Verdict:
-    subjects, diagnoses = job.subjects_of(stored, script, archive.ask), []
-    for subject in subjects:
-        diagnosis = written.get(subject.place, {}).get(script.variant)
-        if diagnosis is None or diagnosis.basis != diagnose.basis_of(subject):
+    subjects, diagnoses = [], []
+    for place in stored.places:
+        subject, diagnosis = (
+            triage.subject_of(stored, script, place, archive),
+            written.get(place, {}).get(script.variant),
+        )
+        if place not in written or (subject and (not diagnosis or diagnosis.basis != diagnose.basis_of(subject))):
             # Its job was lost. The runs and the stored answers still show some faults, and the rest is a gap.
-            diagnosis = diagnose.joined(subject, [diagnose.look_for(name, subject) for name in diagnose.MODULES])
-        subject.measures = diagnosis.measures
-        diagnoses.append(diagnosis)
+            diagnosis = triage.Triage(stored, script, place, archive).conduct(diagnose.all_symptoms)
+        if subject and diagnosis:
+            subject.measures = diagnosis.measures
+            subjects.append(subject)
+            diagnoses.append(diagnosis)
     return judge(stored, script, subjects, diagnoses)
 
 

@@ -1,12 +1,13 @@
 """How far the runs of a script looked, and what they left out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from gradsleuth.plan.axes import AXES
-from gradsleuth.probe.records import Script
+from gradsleuth.plan.axes import AXES, describe
+from gradsleuth.plan.study import Place
+from gradsleuth.probe.records import Script, Setting
 from gradsleuth.results import phrases
 from gradsleuth.results.findings import NO_GPU, Comparison
-from gradsleuth.results.ledger import GPU, GRADIENTS, RUNS, Entry, Ledger
+from gradsleuth.results.ledger import GPU, GRADIENTS, RUNS, SETTINGS, Entry, Ledger
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 
@@ -31,7 +32,7 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
     if not troubles:
         runs.checked()
     # What a skipped run could not observe does not matter, unless that is why it was skipped.
-    own = {row for row in rows if row.setting["mode"] == "as_written"} or set(rows)
+    own = {row for row in rows if row.setting["mode"] == "as_written" and row.is_whole} or set(rows)
     gaps = ((gap, row) for row in rows for gap in row.run.gaps if row in own or not gap.as_written_only)
     for gap in dict.fromkeys(gap for gap, row in gaps if gap.ours or row.run.outcome != "skipped"):
         if gap.hides_faults:
@@ -41,6 +42,49 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
     for reason in sorted({row.run.reason for row in rows if row.run.gpu_unusable}):
         gpu.not_checked(f"{NO_GPU}: {reason}")
     return gradients.entries + runs.entries + (gpu.entries if any(row.run.gpu_unusable for row in rows) else [])
+
+
+def ledger_of_settings(rows: list[Row]) -> list[Entry]:
+    """What the runs of each value of an axis covered."""
+    entries = []
+    for (place, label), alike in _by_label(rows).items():
+        whole = [row for row in alike if row.is_whole]
+        parts = [
+            f"{_steps(side)} in {phrases.count(len(side), 'run')}"
+            for side in (whole, [row for row in alike if not row.is_whole])
+            if side
+        ]
+        draws = ", at equal draws" if all(row.planned.equal_draws for row in alike) else ""
+        entries.append(
+            Entry(what=SETTINGS, state="checked", reason=f"{label}: {' and '.join(parts)}{draws}", place=place)
+        )
+    return entries
+
+
+def _by_label(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
+    labelled: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        for label in _labels(row.setting) if row.usable and not row.planned.until_end else ():
+            labelled[Place.of(row.setting).slug, label].append(row)
+    return labelled
+
+
+def _labels(setting: Setting) -> list[str]:
+    changed = describe(setting, skip=("env", "device", "seed"))
+    return changed.split(", ") if changed != "as written" or setting["seed"] == "none" else ["seeded"]
+
+
+def _steps(rows: list[Row]) -> str:
+    steps = [seen.step for row in rows for seen in row.observations.values()]
+    return f"step {min(steps)}" if min(steps) == max(steps) else f"steps {min(steps)} to {max(steps)}"
+
+
+def spared(stored: StoredScenario, rows: list[Row]) -> list[str]:
+    """The values that a study which is not thorough had no need of."""
+    done = {label for row in rows for label in _labels(row.setting)}
+    ready = (run for run in stored.plan.on_demand if run.variant == rows[0].planned.variant)
+    left = dict.fromkeys(label for run in ready for label in _labels(run.setting) if label not in done)
+    return [f"{', '.join(left)}: not run without `--thorough`"] if left and any(row.usable for row in rows) else []
 
 
 def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
@@ -65,22 +109,23 @@ def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
 
 
 def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[str]:
-    steps = [seen.step for row in rows for seen in row.observations.values()]
-    lines = []
-    if steps:
-        looked = (
-            f"Observed gradient step {min(steps)}"
-            if min(steps) == max(steps)
-            else f"Observed gradient steps {min(steps)} to {max(steps)}"
-        )
-        stopped = any(row.run.stopped for row in rows)
-        left = dict.fromkeys(f"{site.file}:{site.line}" for row in rows for site in row.run.loops_left)
+    lines, watched = [], [row.run.watched.steps for row in rows if row.run.watched]
+    usable = [row for row in rows if row.usable and not row.planned.until_end]
+    whole = [row for row in usable if row.is_whole] or usable
+    if whole:
+        looked = f"Observed gradient {_steps(whole)}"
+        stopped = any(row.run.stopped for row in whole)
+        left = dict.fromkeys(f"{site.file}:{site.line}" for row in whole for site in row.run.loops_left)
         if left:
             lines.append(f"{looked} of each loop, and left {phrases.names(left)} early for the code after it.")
         else:
             lines.append(
                 looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
             )
+    if brief := [row for row in usable if not row.is_whole]:
+        lines.append(f"Repeats and other settings covered {_steps(brief)}. `--thorough` runs them whole.")
+    if watched:
+        lines.append(f"Watched {phrases.count(max(watched), 'step')} for None, NaN and explosion.")
     if any(seen.sampled for row in rows for seen in row.observations.values()):
         lines.append(
             "Distances of large gradients come from an even sample of their entries. Digests cover all of them."

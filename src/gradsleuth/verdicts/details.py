@@ -1,8 +1,10 @@
 """What the report shows beyond the findings. Unlike `findings.json`, this file's shape may change."""
 
 import itertools
+import linecache
 import statistics
 from collections import Counter, defaultdict
+from pathlib import Path
 
 from gradsleuth.plan import axes
 from gradsleuth.plan.notebook import Notebook
@@ -122,7 +124,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
     return ScriptDetails(
         variant=verdict.script.variant,
         entry=verdict.script.entry,
-        files=verdict.script.files,
+        files=_blamed_files(verdict) | verdict.script.files,
         notebook=stored.plan.notebooks.get(verdict.script.variant),
         cells=_cells(verdict),
         failures=[
@@ -142,6 +144,12 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
         timings=_timings(verdict),
         training=training_curves.of(verdict, stored.values),
     )
+
+
+def _blamed_files(verdict: Verdict) -> dict[str, str]:
+    """Imports do not lead to all of them, as when a test runner finds them."""
+    folder, names = Path(verdict.script.path).parent, {found.site.file for found in verdict.findings if found.site}
+    return {name: text for name in sorted(names) if (text := "".join(linecache.getlines(str(folder / name))))}
 
 
 def _cells(verdict: Verdict) -> list[Cell]:
@@ -196,8 +204,8 @@ def _norms_by_seed(verdict: Verdict, main: Observation) -> dict[str, float]:
 def _spread(stored: StoredScenario, verdict: Verdict) -> dict[str, list[float]]:
     spread: dict[str, list[float]] = defaultdict(list)
     for subject in verdict.subjects:
-        for group in (group for group in subject.groups.values() if group.first.setting["mode"] == "as_written"):
-            seen = group.divergence[1] if group.divergence else None
+        for group in (group for group in subject.groups.values() if group.first in subject.own):
+            seen = group.divergence.at if group.divergence else None
             seeded = {"seed": "none" if group.first.setting["seed"] == "none" else "integer"}
             label = axes.describe(group.first.setting | seeded)
             for row in group.rows[1:] if len(spread[label]) < 50 else ():
@@ -211,7 +219,7 @@ def _timings(verdict: Verdict) -> list[Timing]:
     by_setting: dict[str, list[Row]] = defaultdict(list)
     for row in verdict.subjects[0].rows if verdict.subjects else ():
         label = axes.describe(row.setting, skip=("seed", "env", "device"))
-        if not row.planned.cold and "," not in label and row.run.outcome == "ok":
+        if not (row.planned.cold or row.planned.until_end) and "," not in label and row.run.outcome == "ok":
             by_setting[label].append(row)
     timings = []
     for label, rows in by_setting.items():

@@ -41,6 +41,8 @@ def runs_of(verdict: Verdict) -> pd.DataFrame:
                 **(vars(distance) if distance else _NO_DISTANCE),
                 **{f"effective_{axis}": value for axis, value in row.effective.items()},
                 **provenance,
+                "extent": "to_the_end" if row.planned.until_end else "whole" if row.is_whole else "brief",
+                "draws": "equal" if row.planned.equal_draws else "own",
             }
         )
     return pd.DataFrame.from_records(records)

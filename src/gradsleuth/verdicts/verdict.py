@@ -13,8 +13,8 @@ from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.symptoms import mismatch
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.plan.study import slug_of
-from gradsleuth.probe.records import Script, Site, digest_of
+from gradsleuth.plan.study import ScenarioPlan, slug_of
+from gradsleuth.probe.records import Script, Site, digest_of, key_of
 from gradsleuth.results.findings import ScriptResult, Unchecked
 from gradsleuth.results.ledger import Ledger, status_of
 from gradsleuth.results.rows import Row
@@ -44,12 +44,17 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
     diagnoses = by_place + _across_places(subjects)
     found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
     for finding in found:
-        _locate(finding, stored, script)
+        locate(finding, plan, script)
+        _name_the_test(finding, rows)
+        if _matches(finding, plan.fail_on):
+            finding.severity = "fault"
         finding.runs = len(finding.run_ids)
         finding.example_runs = [row.id for row in rows if row.id in finding.run_ids and not row.planned.repeat][:20]
+    found.sort(key=lambda finding: finding.severity != "fault")
     ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
-    ledger = coverage.ledger_of_runs(rows) + [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
+    ledger = coverage.ledger_of_runs(rows) + coverage.ledger_of_settings(rows)
+    ledger += [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
     gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
     measures = [subject.measures for subject in subjects]
     comparisons = [comparison for one in measures for comparison in one.comparisons]
@@ -65,7 +70,7 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
         expectations=expectations.check(variant.expect, rows, findings),
         comparisons=comparisons,
         oracle=[check for one in measures for check in one.oracle],
-        not_tested=coverage.not_tested(rows, comparisons),
+        not_tested=coverage.not_tested(rows, comparisons) + coverage.spared(stored, rows),
         coverage=coverage.described(stored, script, rows),
         ledger=ledger,
     )
@@ -75,7 +80,9 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
     by_subject = {subject: diagnosis.findings for subject, diagnosis in zip(subjects, by_place, strict=True)}
     result.timeline, result.version_changes = timeline.build(rows, by_subject, silenced)
     distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
-    return Verdict(result, findings, script, rows, subjects, distances)
+    # A thorough study has the rows that its config names. What its diagnosis added are experiments.
+    listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
+    return Verdict(result, findings, script, listed, subjects, distances)
 
 
 def _across_places(subjects: list[Subject]) -> list[Diagnosis]:
@@ -127,18 +134,30 @@ def place(finding: Diagnosed, script: Script) -> None:
         finding.code = _text_at(script, finding.site).strip() or None
 
 
-def _locate(finding: Diagnosed, stored: StoredScenario, script: Script) -> None:
+def locate(finding: Diagnosed, plan: ScenarioPlan, script: Script) -> None:
     place(finding, script)
-    notebook = stored.plan.notebooks.get(script.variant)
+    notebook = plan.notebooks.get(script.variant)
     if notebook and finding.line and finding.file == script.entry:
         finding.file = script.entry.removesuffix(".py")
         finding.cell, finding.line = notebook.locate(finding.line)
     mark = digest_of(finding.cause, finding.severity, finding.file, finding.cell, finding.line, finding.op)[:6]
-    finding.id = f"{slug_of(stored.plan.scenario.name)}--{slug_of(script.variant)}--{finding.symptom}-{mark}"
+    finding.id = f"{slug_of(plan.scenario.name)}--{slug_of(script.variant)}--{finding.symptom}-{mark}"
+
+
+def _name_the_test(finding: Diagnosed, rows: list[Row]) -> None:
+    key = key_of(finding.at)
+    finding.test = (
+        next((seen.test for row in rows for seen in row.observations.values() if seen.key == key), "") or None
+    )
+    finding.message += f", in {finding.test}" if finding.test else ""
 
 
 def is_ignored(finding: Diagnosed, script: Script, patterns: list[str]) -> bool:
     for site in filter(None, [finding.site, *finding.related]):
         for listed in _INLINE_IGNORE.findall(_text_at(script, site)):
             patterns = patterns + [word.strip().lower() for word in listed.split(",")]
+    return _matches(finding, patterns)
+
+
+def _matches(finding: Diagnosed, patterns: list[str]) -> bool:
     return finding.symptom in patterns or f"{finding.symptom}:{finding.cause}" in patterns

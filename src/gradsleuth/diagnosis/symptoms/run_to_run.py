@@ -8,7 +8,7 @@ from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.training import Follower
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import Run, Setting
+from gradsleuth.probe.records import SETS_A_SEED, Run, Setting
 from gradsleuth.probe.records.evidence import Evidence
 from gradsleuth.probe.records.experiments import Export, Failed, Follow, Lost, Rerun
 from gradsleuth.results import distance, phrases
@@ -36,6 +36,10 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         yield from _only_in_our_modes(varying)
         return
     seeded = [group for group in subject.varying if group.first.setting["seed"] != "none"]
+    excused = subject.wishes.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in subject.own)
+    if excused and subject.repeats_when_seeded and not subject.wishes.thorough:
+        yield _seeds_nothing(subject, varying)
+        return
     # Seeded and unseeded runs may vary for different reasons, so each kind gets its own diagnosis.
     found = []
     for groups in filter(None, ([group for group in subject.varying if group not in seeded], seeded)):
@@ -47,12 +51,23 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     known = [finding for finding in found if finding.cause not in vague] or found
     for finding in found:
         known[0].run_ids |= finding.run_ids if finding.cause in vague else set()
-    yield from known
+    for finding in known:
+        finding.severity = "note" if excused and finding.cause == "unseeded" else finding.severity
+        yield finding
+
+
+def _seeds_nothing(subject: Subject, groups: list[Group]) -> Diagnosed:
+    """No run is spent on finding the first draw."""
+    detail = "It sets no global seed, and it repeats when Python, NumPy and TensorFlow are seeded."
+    evidence = Evidence("run_to_run", "unseeded", detail, deliberate=True)
+    message = "the gradient differs between identical runs, because the script sets no seed"
+    return wording.finding(evidence, message, (row for group in groups for row in group.rows))
 
 
 def _explained(subject: Subject, group: Group, showing: list[Group], seeding_helps: bool) -> Diagnosed:
     assert group.divergence is not None
-    other, seen = group.divergence
+    base, other, seen = group.divergence
+    group = Group([row for row in group.rows if not row.is_whole or base.is_whole or row.planned.cold])
     evidence, cures = _cause(subject, group, seen.id, seeding_helps), _cures(subject, group, seeding_helps)
     if seen.executed == "session" and evidence.cause in ("kernel", "unknown"):
         evidence, cures = _update_race(subject, group, cures) or (evidence, cures)
@@ -62,6 +77,8 @@ def _explained(subject: Subject, group: Group, showing: list[Group], seeding_hel
         evidence.detail = "A value that reaches the gradient differs between processes, and not by their hash seed."
     gap = distance.between(seen, other.observations[seen.id], subject.values, subject.values)
     different = len({row.digest for row in group.rows})
+    if len({row.planned.window for row in group.rows}) > 1:
+        different = len({row.observations.get(seen.id, seen).digest for row in group.rows})
     message = "the gradient differs between identical runs" + _BECAUSE.get(evidence.cause, "")
     evidence.detail += f" {len(group.rows)} runs gave {different} different gradients"
     if gap:

@@ -55,7 +55,7 @@ def _dead(row: Row) -> list[tuple[Observation, list[str]]]:
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     ledger.checked()  # Every observation has its norms.
-    dead = {row: candidates for row in subject.own if (candidates := _dead(row))}
+    dead = {row: candidates for row in subject.own if row.is_whole and (candidates := _dead(row))}
     if not dead:
         return
     row = subject.plainest(dead)
@@ -81,7 +81,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
 
 
 def _finding(subject: Subject, evidence: Evidence, seen: Observation, showing: list[Row]) -> Diagnosed:
-    spared = {row.setting["seed"] for row in subject.own} - {row.setting["seed"] for row in showing}
+    spared = {row.setting["seed"] for row in subject.own if row.is_whole} - {row.setting["seed"] for row in showing}
     always = not spared or (subject.repeats_as_written and "none" not in spared)
     message = f"zero gradient for {phrases.names(evidence.sources)}, at a loss of {seen.target:.4g}"
     luck = "" if always else f", but only with seed {phrases.names(row.setting['seed'] for row in showing)}"

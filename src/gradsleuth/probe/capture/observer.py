@@ -22,6 +22,7 @@ from ..records.journal import Journal
 from ..threads import map_on
 from .phases import Phases
 from .request import Request, Values
+from .vigil import Vigil
 
 _WORTH_A_THREAD = 2**22  # Elements. Hashing releases the GIL.
 _MOST_PHASES = 24  # Of one gradient call.
@@ -60,6 +61,7 @@ class Turn:
     call: str
     step: int
     after_leaving: Site | None = None
+    only_watched: bool = False
 
 
 class Observer:
@@ -73,6 +75,9 @@ class Observer:
         self._windows: dict[tuple[str, str], _Window] = {}
         self._stored: set[str] = set()
         self._bytes_left = limits.max_tensor_bytes
+        self._later_bytes_left = limits.later_tensor_bytes
+        self._calls_with_values: set[str] = set()
+        self._vigil = Vigil(hooks, journal) if limits.until_end else None
         self._lock = threading.RLock()
         self._started = time.perf_counter()
         hooks.listen(LossScaled, self._notice_loss_scaling)
@@ -100,11 +105,12 @@ class Observer:
                 self.journal.add(Gap(IN_ANOTHER_PROCESS, request.site))
             return None
         self.phases.gradient_taken()
-        if step >= window.first + self._limits.max_steps:
+        past = step >= window.first + self._limits.max_steps
+        if past and not self._vigil:
             self.phases.past_the_window(on_main_thread=not _thread())
         elif step >= window.first:
             phase = f"#{window.ordinal}" if window.ordinal > 1 else ""
-            return Turn(request.key + phase + _thread(), step, self.phases.first_left)
+            return Turn(request.key + phase + _thread(), step, self.phases.first_left, only_watched=past)
         return None
 
     def _window_of(self, request: Request) -> _Window:
@@ -116,7 +122,7 @@ class Observer:
                 reason = (
                     f"this gradient call serves more than {_MOST_PHASES} loops, and the later ones were not observed"
                 )
-                self.journal.add(Gap(reason, request.site))
+                self.journal.add(Gap(reason, request.site, as_written_only=True))
             elif window.ordinal < _MOST_PHASES and (phases.in_a_loop or used_up):
                 window = self._windows[key] = _Window(phases.number, 1, window.ordinal + 1)
         window.phase = phases.number
@@ -140,6 +146,7 @@ class Observer:
             ]
             observation = Observation(request.key, 1, request.site, call.api, request.executed, gradients)
             observation.digest, observation.built_only = digest_of([g.digest for g in gradients]), True
+            observation.test = request.test
             self.journal.add(observation)
             self._hooks.publish(Observed(request, observation, Values([], [], []), {}))
 
@@ -149,7 +156,7 @@ class Observer:
             gradients = [Gradient(name, _static_shape(source), _dtype(source), "") for name, source in sources]
             seen = Observation(turn.call, turn.step, request.site, request.call.api, request.executed, gradients)
             seen.digest, seen.built_only = digest_of(type(error).__name__), True
-            seen.error, seen.after_leaving = summary_of(error), turn.after_leaving
+            seen.error, seen.after_leaving, seen.test = summary_of(error), turn.after_leaving, request.test
             self.journal.add(seen)
             self._hooks.publish(Observed(request, seen, Values([], [], []), {}))
 
@@ -185,12 +192,15 @@ class Observer:
             staged_seconds=staged_seconds,
             sampled=any(gradient.size > limit for gradient in present),
             after_leaving=turn.after_leaving,
+            test=request.test,
         )
         with self._lock:
-            self._store(observation.digest, [arrays.sample(gradient, limit) for gradient in present])
-            self._store(observation.weights, weights)
-            self.journal.add(observation)
-            self.count += 1
+            if (self._vigil and self._vigil.is_news(observation)) or not turn.only_watched:
+                self._store_values(observation, [arrays.sample(gradient, limit) for gradient in present], weights)
+                self.journal.add(observation)
+                self.count += 1
+            if self._vigil and turn.only_watched:
+                self._vigil.end_if_lost(observation)
         self._hooks.publish(Observed(request, observation, values, fetched or {}))
 
     @staticmethod
@@ -208,6 +218,15 @@ class Observer:
         if sum(array.size for array in values.gradients if array is not None) < _WORTH_A_THREAD:
             return list(map(summary, *columns))
         return map_on(4, summary, zip(*columns))
+
+    def _store_values(self, seen: Observation, gradients: list[Array], weights: list[Array]) -> None:
+        """A comparison that needs more than a lean run keeps asks for another run."""
+        if self._later_bytes_left is not None and seen.call in self._calls_with_values:
+            self._later_bytes_left -= sum(sample.nbytes for sample in gradients)
+        if seen.call not in self._calls_with_values or (self._later_bytes_left or 0) >= 0:
+            self._store(seen.digest, gradients)
+        self._calls_with_values.add(seen.call)
+        self._store(seen.weights, weights)
 
     def _store(self, key: str, samples: list[Array]) -> None:
         if key in self._stored:

@@ -17,11 +17,12 @@ from typing import Callable, Iterator
 from ..hooks import fit_loops, loops
 from ..hooks.events import FunctionCall, Loop, LoopEnded, LoopStarted, LoopTurned, RunEnding
 from ..hooks.patching import Hooks
-from ..records import Ending, Gap, Limits, LoopLeft, Site
+from ..records import MORE_STEPS, Ending, Gap, Limits, LoopLeft, Site
 from ..records.journal import Journal
 from .outlook import Lines, Outlook
 from .sites import Sites
 from .tapes import Tapes
+from .test_runners import running_test
 
 _MOST_CASES = 12  # A list this short holds things to try, such as losses or rates. A longer one holds data.
 _STAGE_KINDS, _MOST_STAGES = (range, enumerate, zip, itertools.product), 4  # More turns are epochs.
@@ -92,7 +93,8 @@ class Phases:
     def past_the_window(self, on_main_thread: bool) -> None:
         """A step that is no longer observed is being taken."""
         self._overrun += 1
-        if not self._limits.leave_loops:
+        self._journal.notice(MORE_STEPS)
+        if not self._limits.leave_loops or running_test():  # A test asserts on its result, and others follow it.
             return
         self._follow_stages()
         open_loops = [loop for loop in self._active if not loop.is_followed and loop not in self._closed]

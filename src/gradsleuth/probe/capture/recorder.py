@@ -181,7 +181,7 @@ class Recorder:
             for region in thread.regions:
                 region.custom.random = True
             if thread.functions:
-                self.function_draws.add(kind or "seeded")
+                self.function_draws.add("bits" if op in traits.RAW_BITS else kind or "seeded")
         return node
 
     def add(self, op: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> Node:

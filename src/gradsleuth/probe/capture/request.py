@@ -17,6 +17,7 @@ from ..records import Site, digest_of
 from ..step.model import Tape, tick
 from .sites import Sites
 from .tapes import Tapes
+from .test_runners import running_test
 
 _DEFAULT_NAME = re.compile(r"(Variable|Identity|Const|Placeholder|.*ReadVariableOp)?(_\d+)?")
 
@@ -30,6 +31,7 @@ class Request:
     tape: Tape | None
     executed: str
     time: int
+    test: str = ""
     failed_op: Any = None  # The op of its backward pass at which a graph failed.
 
 
@@ -66,11 +68,13 @@ class Requests:
         # A tensor's shape may be known in one mode and not in another; a variable's always is.
         shapes = [list(s.shape) if tensors.tf_variable(s) is not None else None for s in call.sources]
         place = [site and [site.file, site.line], str(shapes).replace("Dimension", "")]
-        # Replicas finish in any order, so each counts as a gradient call of its own.
-        key = digest_of(*place, *filter(None, [tensors.replica()]))[:8]
+        # Replicas finish in any order, so each counts as a gradient call of its own. So does each test.
+        test = running_test()
+        key = digest_of(*place, *filter(None, [tensors.replica(), test]))[:8]
         if key not in self._names:
             self._names[key] = self._name(call.sources)
-        return Request(call, key, site, self._names[key], self._tapes.of(call.tape), tensors.how_it_executes(), tick())
+        tape = self._tapes.of(call.tape)
+        return Request(call, key, site, self._names[key], tape, tensors.how_it_executes(), tick(), test)
 
     def _name(self, sources: list[Any]) -> list[str]:
         spelled = {**self._python_names({id(source) for source in sources}), **_given_names}

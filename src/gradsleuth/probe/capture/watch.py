@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..compat import graphs, op_calls, tensors
-from ..hooks import functions, gradient_calls, keras_hooks, sessions
-from ..hooks.events import GradientCall
+from ..hooks import equal_draws, functions, gradient_calls, keras_hooks, sessions
+from ..hooks.events import FunctionDrew, GradientCall
 from ..hooks.patching import Hooks
-from ..records import Ending, Limits, summary_of_devices
+from ..records import DRAWS_IN_FUNCTIONS, Ending, Limits, summary_of_devices
 from ..records.journal import Journal
 from .backward import BackwardPasses
 from .compiled import CompiledGradients
@@ -33,6 +33,8 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: s
         recorder = Recorder(hooks, sites, tapes, None, lambda: observer.near_window)
         stager = Stager(mode, Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)))
     _Router(hooks, sites, tapes, observer, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
+    hooks.listen(FunctionDrew, lambda _: journal.notice(DRAWS_IN_FUNCTIONS))
+    equal_draws.install(hooks, replace=limits.equal_draws)
     if mode in ("eager", "session"):
         functions.run_functions_eagerly(hooks)
     if mode in ("graph", "xla"):
@@ -50,6 +52,8 @@ def trace(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, tracing:
     observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
     recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
     _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
+    if limits.equal_draws:
+        equal_draws.install(hooks, replace=True)
     if compiled:
         _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
     else:

@@ -19,7 +19,7 @@ _OPS_FOR_ROUNDING = 300
 _COMPILATIONS = 60
 
 
-def outline(step: Step) -> list[OutlinedOp]:
+def outline(step: Step, with_backward_pass: bool = False) -> list[OutlinedOp]:
     def constants(node: Node) -> list[PythonValue]:
         given = [value.array() for value in node.inputs if value.node is None and value.in_function]
         return [
@@ -28,7 +28,8 @@ def outline(step: Step) -> list[OutlinedOp]:
             if a is not None
         ]
 
-    return [OutlinedOp(n.op, n.site, constants(n)) for n in model.ancestors(step.targets) if n.in_function]
+    nodes = model.ancestors(step.targets + step.gradients * with_backward_pass)
+    return [OutlinedOp(node.op, node.site, constants(node)) for node in nodes if node.in_function]
 
 
 class Compiler:

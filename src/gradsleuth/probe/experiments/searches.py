@@ -130,10 +130,10 @@ def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
 @carry_out.register(Inspect)
 def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     span = span_of(scene.step)
-    seen = scene.observation
+    seen, python = scene.observation, digest_of(modes.outline(scene.step, with_backward_pass=True))
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
     if span.hides_ops and not chosen and not custom_gradients.check(span, scene.random):
-        yield Inspection(ValueCheck("skipped"), [], [], principal=False)
+        yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes)
         return
     span = scene.open_span()
     principal = scene.selection.takes_a_new_path(seen.call, span) or seen.id in search.ends
@@ -141,7 +141,7 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     losses.weigh_broadcasts(span, broadcasts)
     mismatches = losses.mismatches(span) if principal else []
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
-        yield Inspection(result, ops, broadcasts, principal, mismatches)
+        yield Inspection(result, ops, broadcasts, principal, mismatches, python, seen.sizes)
 
 
 @carry_out.register(JudgeLoss)

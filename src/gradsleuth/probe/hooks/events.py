@@ -179,6 +179,14 @@ class LossScaled:
     pass
 
 
+class SeedSet:
+    """The script has set a global seed."""
+
+
+class FunctionDrew:
+    """A `tf.function` draws random numbers of a kind that can be made equal in all modes."""
+
+
 @dataclass
 class NumberDrawn:
     generator: str

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from . import keras_hooks
+from .events import SeedSet
 from .patching import Hooks, Wrapper
 
 
@@ -28,23 +29,27 @@ def forget_inherited_state() -> None:
 def apply(hooks: Hooks, axis_value: str, pin_entropy: bool) -> None:
     if pin_entropy:
         hooks.when_imported("numpy.random", functools.partial(_pin_entropy, hooks))
-    if axis_value == "none":
-        return
-    seed = int(axis_value)
-    mixed = functools.partial(mix, seed)
+    seed = None if axis_value == "none" else int(axis_value)
+
+    def mixed(own_seed: Any) -> Any:
+        hooks.publish(SeedSet())
+        return own_seed if seed is None else mix(seed, own_seed)
 
     def seed_and_mix(module: ModuleType) -> None:
-        module.seed(seed)
+        if seed is not None:
+            module.seed(seed)
 
         @hooks.wrap(module, "seed")
         def _(original: Wrapper, *args: Any, **kwargs: Any) -> None:
             own = args[0] if args else kwargs.get("a", kwargs.get("seed"))
-            original(None if own is None else mixed(own))
+            given = None if own is None else mixed(own)
+            original(*args, **kwargs) if seed is None else original(given)
 
     seed_and_mix(random)  # Keras draws its default seeds from here.
     hooks.when_imported("numpy.random", seed_and_mix)
     hooks.when_imported("tensorflow", lambda _: _seed_tensorflow(hooks, seed, mixed))
-    keras_hooks.mix_into_own_generator(hooks, mixed)
+    if seed is not None:
+        keras_hooks.mix_into_own_generator(hooks, mixed)
 
 
 def _pin_entropy(hooks: Hooks, numpy_random: ModuleType) -> None:
@@ -53,7 +58,7 @@ def _pin_entropy(hooks: Hooks, numpy_random: ModuleType) -> None:
     hooks.wrap(numpy_random.bit_generator, "randbits", required=False)(lambda original, bits: next(counter))
 
 
-def _seed_tensorflow(hooks: Hooks, seed: int, mix: Callable[[int], int]) -> None:
+def _seed_tensorflow(hooks: Hooks, seed: int | None, mix: Callable[[int], int]) -> None:
     """Seed the eager context and every graph, and mix `seed` into those that the script sets.
 
     The default is applied when a random op first asks, because the script may yet switch between
@@ -66,6 +71,8 @@ def _seed_tensorflow(hooks: Hooks, seed: int, mix: Callable[[int], int]) -> None
 
     @hooks.wrap(random_seed, "get_seed")
     def _(original: Wrapper, op_seed: Any) -> Any:
+        if seed is None:
+            return original(op_seed)
         setting_default.append(True)
         if context.executing_eagerly():
             if context.global_seed() is None:
@@ -76,7 +83,7 @@ def _seed_tensorflow(hooks: Hooks, seed: int, mix: Callable[[int], int]) -> None
         return original(op_seed)
 
     def mixed(value: Any) -> Any:
-        return value if setting_default or value is None else mix(int(value))
+        return value if setting_default or value is None else mix(value if seed is None else int(value))
 
     @hooks.wrap(context, "set_global_seed")
     def _(original: Wrapper, value: Any) -> None:

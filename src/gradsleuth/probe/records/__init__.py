@@ -10,13 +10,19 @@ import hashlib
 import itertools
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any, Dict, NamedTuple
 
 FORMAT = 1
 NEEDS_MEMORY = "gradsleuth: a run was killed, most likely for memory. Failing, so that the job gets more."
 IN_ANOTHER_PROCESS = "a gradient is taken in a child process, which is not observed. Check that code by itself"
+
+# What a run may notice about its script.
+SETS_A_SEED, DRAWS_IN_FUNCTIONS, MORE_STEPS = "sets_a_seed", "draws_in_functions", "more_steps"
+
+_LEAN_BYTES = 2_000_000
+_NO_TIME_LIMIT = 1e9
 
 Setting = Dict[str, str]
 
@@ -90,6 +96,7 @@ class Script(Record):
     launch_folder: str | None = None
     writable: list[str] = field(default_factory=list)  # Folders in which its writes are real.
     revision: str = ""  # Changes when anything that its runs read does.
+    module: str = ""  # Run this as `python -m` would. Then `path` only gives the folder, and `entry` may be empty.
 
     @property
     def may_set_variables(self) -> bool:
@@ -106,10 +113,13 @@ class Limits(Record):
     max_tensor_bytes: int
     leave_loops: bool = True  # Otherwise every loop runs to its end, and only the first steps are observed.
     patient: bool = False  # Waits for a loop that cannot be left, to reach what another run has reached.
+    later_tensor_bytes: int | None = None  # For the gradients of all but each call's first step.
+    equal_draws: bool = False  # Functions draw the same random numbers in every mode.
+    until_end: bool = False  # The steps after `max_steps` are watched, and those that go wrong are observed.
 
 
 @dataclass
-class PlannedRun:
+class PlannedRun(Record):
     run_id: str
     key: str  # Changes with anything that makes a stored run stale.
     variant: str
@@ -117,6 +127,25 @@ class PlannedRun:
     repeat: int
     cold: bool
     job: str = ""
+    steps: int = 0  # A brief run has this in place of `max_steps`.
+    lean: bool = False
+    equal_draws: bool = False
+    until_end: bool = False
+
+    @property
+    def window(self) -> tuple[int, bool]:
+        """Runs with the same window leave each loop at the same step."""
+        return self.steps, self.until_end
+
+    def within(self, limits: Limits) -> Limits:
+        return replace(
+            limits,
+            max_steps=self.steps or limits.max_steps,
+            later_tensor_bytes=_LEAN_BYTES if self.lean else None,
+            equal_draws=self.equal_draws,
+            until_end=self.until_end,
+            timeout=_NO_TIME_LIMIT if self.until_end else limits.timeout,
+        )
 
 
 # What was observed.
@@ -166,6 +195,7 @@ class Observation(Record):
     built_only: bool = False  # It has no values: it was put into a graph that never ran, or it raised.
     error: str = ""  # What the backward pass raised.
     after_leaving: Site | None = None  # An earlier loop that was left before its end.
+    test: str = ""  # The pytest or unittest test that made the call.
 
     @property
     def id(self) -> str:
@@ -175,6 +205,11 @@ class Observation(Record):
     def key(self) -> str:
         """The gradient call in the code, whichever thread made it, and whichever part of it a session computed."""
         return key_of(self.call)
+
+    @property
+    def sizes(self) -> list[float]:
+        """Of the target and the gradient. They compare steps whose values were not kept."""
+        return [self.target or 0.0, sum(gradient.norm * gradient.norm for gradient in self.gradients) ** 0.5]
 
     @property
     def thread(self) -> str:
@@ -199,7 +234,15 @@ class Gap(Record):
     site: Site | None = None
     hides_faults: bool = True  # Otherwise it only makes a finding less exact.
     ours: bool = False  # The probe is at fault, so nothing else that it saw in this run is certain.
-    as_written_only: bool = False  # It is no gap in a mode of ours, if the script's own mode got further.
+    as_written_only: bool = False  # It is no gap in a brief run or a mode of ours, if the script itself got further.
+
+
+@dataclass
+class Watched(Record):
+    """What a run saw after the observed steps."""
+
+    steps: int  # Of its longest loop.
+    grew: bool  # At its end, a gradient was orders of magnitude above its start.
 
 
 @dataclass
@@ -222,6 +265,8 @@ class Run:
     loops_left: list[Site] = field(default_factory=list)
     reads: str = ""  # The name of the list of what it read.
     blobs: list[str] = field(default_factory=list)  # The gradient values that were stored.
+    noticed: list[str] = field(default_factory=list)
+    watched: Watched | None = None
 
 
 # What a child process tells its worker, beside the above.
@@ -255,6 +300,11 @@ class Placement(Record):
 @dataclass
 class LoopLeft(Record):
     site: Site
+
+
+@dataclass
+class Noticed(Record):
+    what: str
 
 
 @dataclass

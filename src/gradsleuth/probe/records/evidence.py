@@ -156,6 +156,8 @@ class Inspection(Record):
     broadcasts: list[Evidence]
     principal: bool = True  # A first or last step, or a new path. Only those have the lists.
     losses: list[Evidence] = field(default_factory=list)
+    python: str = ""  # A digest of what Python decides inside the functions: their path and their constants.
+    sizes: list[float] = field(default_factory=list)  # As `Observation.sizes`.
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from . import Ending, Gap, Limits, Observation, Record, Script, Setting
+from . import Ending, Gap, Limits, Observation, PlannedRun, Record, Script, Setting
 from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace
 from .journal import Journal
 from .training import Remedy
@@ -170,6 +170,15 @@ def results_in(journal: Journal) -> dict[str, Any]:
 class Order(Record):
     key: str
     launch: Launch
+
+
+@dataclass
+class RunOrder(Order):
+    """For a run that is done only on demand. It is stored like any other, and its answer is the `Run`."""
+
+    planned: PlannedRun
+    scenario_folder: str
+    probe_digest: str
 
 
 @dataclass

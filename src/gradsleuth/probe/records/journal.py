@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from . import Ending, Record
+from . import Ending, Noticed, Record
 
 R = TypeVar("R", bound=Record)
 
@@ -14,6 +14,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.entries: list[Record] = []
+        self._noticed: set[str] = set()
 
     @property
     def is_ours(self) -> bool:
@@ -22,6 +23,11 @@ class Journal:
 
     def add(self, entry: Record) -> None:
         self.entries.append(entry)
+
+    def notice(self, what: str) -> None:
+        if what not in self._noticed:
+            self._noticed.add(what)
+            self.add(Noticed(what))
 
     def add_blob(self, key: str, blob: bytes) -> None:
         """Gradient values serve only to compare runs, so they are not kept here."""

@@ -14,9 +14,19 @@ from typing import Any, NoReturn
 from ..capture import gaps
 from ..capture.sites import Sites
 from ..hooks import loops, seeding
-from ..hooks.events import RunEnding
+from ..hooks.events import RunEnding, SeedSet
 from ..hooks.patching import Hooks, Wrapper
-from ..records import Ending, ImportsWith, LeftOut, NeedsMirror, Setting, from_tagged, summary_of, to_tagged
+from ..records import (
+    SETS_A_SEED,
+    Ending,
+    ImportsWith,
+    LeftOut,
+    NeedsMirror,
+    Setting,
+    from_tagged,
+    summary_of,
+    to_tagged,
+)
 from ..records.experiments import Launch, Reproduce
 from . import imports, journal, main_module, reading, seccomp, spawned
 from .journal import DISK_TROUBLE, JournalFile
@@ -90,6 +100,7 @@ class Child:
             imports.before_tensorflow(gc.disable)  # Looking for garbage would take a tenth of the import's time.
             self.hooks.when_imported("tensorflow", lambda _: _resume_collecting())
         seeding.apply(self.hooks, self.launch.setting["seed"], self.launch.pin_entropy)
+        self.hooks.listen(SeedSet, lambda _: self.journal.notice(SETS_A_SEED))
         _keep_assigned_gpus(self.hooks, self.launch.setting["device"])
         self.hooks.when_imported("tensorflow", lambda _: self._observe())
         if preloaded:  # Last, or the imports of our own hooks would pass for the script's.
@@ -122,7 +133,8 @@ class Child:
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 print(stop.code, file=sys.stderr)
-                self.journal.end(Ending("error", f"the script exited with {stop.code!r}"))
+                code = int(stop.code) if isinstance(stop.code, int) else stop.code
+                self.journal.end(Ending("error", f"the script exited with {code!r}"))
         except BaseException as error:
             frames = traceback.extract_tb(error.__traceback__)
             shown = [frame for frame in frames if not frame.filename.startswith(os.path.dirname(_LAUNCHER))]

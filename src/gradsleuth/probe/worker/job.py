@@ -14,7 +14,7 @@ from typing import Callable
 from .. import machine, store
 from ..records import NEEDS_MEMORY, Limits, PlannedRun, Run, Script, own_failure, to_json
 from ..records.experiments import Launch
-from . import forks, gpus, journal, read_log, recording, reuse
+from . import forks, gpus, journal, recording, reuse
 
 
 def main(plan_file: str, name: str, done_file: str, slots: str, attempt: str) -> None:
@@ -31,12 +31,11 @@ class Job:
         self.shards = self.folder / "shards"
         self.scripts = {script["variant"]: Script(**script) for script in self.plan["scripts"]}
         self.limits = Limits(**self.plan["limits"])
-        self.has_forks = not all(run["cold"] for run in self.plan["runs"])
+        self.has_forks = not all(run["cold"] for run in self.plan["runs"] + self.plan["on_demand"])
         self.slots = slots
         self.scratch = scratch
         self.will_be_retried = attempt <= self.plan["retries"]
         self.impossible_modes: dict[tuple[str, str], str] = {}  # By variant and mode: no seed or flag would help.
-        self.provenance: dict[str, str] = {}
 
     def run(self, name: str) -> None:
         planned = [PlannedRun(**run) for run in self.plan["runs"] if run["job"] == name]
@@ -48,14 +47,14 @@ class Job:
         device = missing[0].setting["device"]
         self.slots = self.slots if device == "cpu" else 1
         with gpus.assigned(device, self.plan["cluster"]) as no_gpu:
-            self.provenance = recording.job_provenance(device)
-            writer = store.ShardWriter(self.shards, "runs")
-            scouted = functools.lru_cache(maxsize=None)(self._scout)
+            keeper = self._keeper(device)
+            all_cold = all(run.cold for run in missing)
+            scouted = functools.lru_cache(maxsize=None)(lambda variant: {} if all_cold else self._scout(variant))
             imports: dict[str, list[PlannedRun]] = {}  # Runs that agree on what is fixed at import share one.
             for run in missing:
                 reason = recording.cannot_apply(run.setting)
                 if reason or no_gpu:
-                    self._skip(writer, run, reason or str(no_gpu), gpu_unusable=not reason)
+                    self._skip(keeper, run, reason or str(no_gpu), gpu_unusable=not reason)
                 else:
                     imports.setdefault(to_json([run.setting["onednn"], scouted(run.variant)]), []).append(run)
             served = [
@@ -78,50 +77,42 @@ class Job:
         return forks.scout(Launch(self.scripts[variant], {}, self.limits), self.scratch)
 
     def _serve(self, runs: list[PlannedRun], variables: dict[str, str]) -> None:
-        writer = store.ShardWriter(self.shards, "runs")
+        keeper = self._keeper(runs[0].setting["device"])
         pool = forks.Forks(self.slots, self.scratch, runs[0].setting["onednn"])
         runs = sorted(runs, key=lambda run: not run.cold)
         try:
             while runs and runs[0].cold and pool.free_slots > 1:  # They run while we import.
-                self._start(pool, writer, runs.pop(0))
+                self._start(pool, keeper, runs.pop(0))
             if not all(run.cold for run in runs):
                 pool.preload({name for run in runs for name in self.scripts[run.variant].imports}, variables, ".setup")
             for run in runs:
                 pool.wait_for_a_slot()
-                self._start(pool, writer, run)
+                self._start(pool, keeper, run)
             pool.wait_for_all()
         finally:
             pool.abandon()
 
-    def _start(self, pool: forks.Forks, writer: store.ShardWriter, run: PlannedRun) -> None:
+    def _keeper(self, device: str) -> recording.Keeper:
+        return recording.Keeper(self.folder, device, self.plan["probe"])
+
+    def _start(self, pool: forks.Forks, keeper: recording.Keeper, run: PlannedRun) -> None:
         script, mode = self.scripts[run.variant], (run.variant, run.setting["mode"])
 
         def keep(result: journal.Exit) -> None:
-            record = recording.record_of(run, result, self._provenance(run))
+            record = keeper.keep(run, script, result)
             if result.ending.whole_mode:
                 self.impossible_modes[mode] = record.reason
-            if (result.folder / journal.BLOBS).exists():
-                record.blobs = writer.add_blobs(result.folder / journal.BLOBS)
-            record.reads = reuse.store_reads(self.folder, script.revision, read_log.collect(result.folder))
-            writer.add_record(to_json(record))
             self._progress(run.job, 1)
 
         if mode in self.impossible_modes:
-            self._skip(writer, run, self.impossible_modes[mode])
+            self._skip(keeper, run, self.impossible_modes[mode])
         else:
-            pool.start(Launch(script, run.setting, self.limits, run.cold, is_control=run.cold and self.has_forks), keep)
+            is_control = run.cold and self.has_forks
+            pool.start(Launch(script, run.setting, run.within(self.limits), run.cold, is_control=is_control), keep)
 
-    def _skip(self, writer: store.ShardWriter, run: PlannedRun, reason: str, gpu_unusable: bool = False) -> None:
-        skipped = Run(run.key, "skipped", reason, provenance=self._provenance(run), gpu_unusable=gpu_unusable)
-        writer.add_record(to_json(skipped))
+    def _skip(self, keeper: recording.Keeper, run: PlannedRun, reason: str, gpu_unusable: bool = False) -> None:
+        keeper.skip(run, self.scripts[run.variant], reason, gpu_unusable)
         self._progress(run.job, 1)
-
-    def _provenance(self, run: PlannedRun) -> dict[str, str]:
-        return {
-            **self.provenance,
-            "script_digest": self.scripts[run.variant].digest,
-            "probe_digest": self.plan["probe"],
-        }
 
     def _progress(self, job: str, runs: int, reset: bool = False) -> None:
         """The file's size is the number of finished runs."""

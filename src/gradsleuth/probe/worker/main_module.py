@@ -6,6 +6,7 @@ import ast
 import atexit
 import builtins
 import os
+import runpy
 import sys
 import threading
 import types
@@ -35,7 +36,7 @@ class IdleShell:
 
 
 def is_notebook(script: Script) -> bool:
-    return script.path.lower().endswith(".ipynb")
+    return script.path.lower().endswith(".ipynb") and not script.module
 
 
 def begin(script: Script, folder: Path) -> types.ModuleType:
@@ -45,7 +46,9 @@ def begin(script: Script, folder: Path) -> types.ModuleType:
     sys.argv = [path, *script.args]
     module = types.ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
-    if is_notebook(script):
+    if script.module:
+        sys.path.insert(0, str(folder))
+    elif is_notebook(script):
         sys.path.insert(0, str(folder))
         vars(builtins).update(display=_display)
         vars(module).update(get_ipython=IdleShell, In=[""], Out={})
@@ -59,6 +62,9 @@ def begin(script: Script, folder: Path) -> types.ModuleType:
 
 
 def execute(script: Script, folder: Path, module: types.ModuleType) -> None:
+    if script.module:
+        runpy._run_module_as_main(script.module)  # type: ignore[attr-defined]  # What `python -m` itself calls.
+        return
     flags = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0) if is_notebook(script) else 0  # From Python 3.8.
     awaiting = eval(loops.compile_gated(script.files[script.entry], str(folder / script.entry), flags), vars(module))
     if awaiting is not None:

@@ -1,12 +1,29 @@
-"""The record that is made of a run of the matrix."""
+"""The record that is made of a run of the matrix, and stored."""
 
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
-from .. import machine
-from ..records import Gap, LeftOut, LoopLeft, Measured, Observation, Placement, PlannedRun, Reset, Run, Setting
-from .journal import Exit
+from .. import machine, store
+from ..records import (
+    Gap,
+    LeftOut,
+    LoopLeft,
+    Measured,
+    Noticed,
+    Observation,
+    Placement,
+    PlannedRun,
+    Reset,
+    Run,
+    Script,
+    Setting,
+    Watched,
+    to_json,
+)
+from . import read_log, reuse
+from .journal import BLOBS, Exit
 
 _NOISE = re.compile(
     r"^(?:WARNING: All log messages before absl|To enable (?:the following instructions|them in other)"
@@ -24,7 +41,31 @@ def cannot_apply(setting: Setting) -> str | None:
     return "the cuDNN flag applies only on a GPU" if setting["determinism"] == "cudnn" else None
 
 
-def record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> Run:
+class Keeper:
+    """Stores the runs of one process."""
+
+    def __init__(self, scenario: Path, device: str, probe_digest: str) -> None:
+        self._scenario = scenario
+        self._writer = store.ShardWriter(scenario / "shards", "runs")
+        self._provenance = {**_job_provenance(device), "probe_digest": probe_digest}
+
+    def keep(self, planned: PlannedRun, script: Script, result: Exit) -> Run:
+        run = _record_of(planned, result, self._provenance_of(script))
+        if (result.folder / BLOBS).exists():
+            run.blobs = self._writer.add_blobs(result.folder / BLOBS)
+        run.reads = reuse.store_reads(self._scenario, script.revision, read_log.collect(result.folder))
+        self._writer.add_record(to_json(run))
+        return run
+
+    def skip(self, planned: PlannedRun, script: Script, reason: str, gpu_unusable: bool) -> None:
+        run = Run(planned.key, "skipped", reason, provenance=self._provenance_of(script), gpu_unusable=gpu_unusable)
+        self._writer.add_record(to_json(run))
+
+    def _provenance_of(self, script: Script) -> dict[str, str]:
+        return {**self._provenance, "script_digest": script.digest}
+
+
+def _record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> Run:
     journal, ending = result.journal, result.ending
     measured, placement = journal.last(Measured) or Measured({}, {}), journal.last(Placement)
     for observation in journal.all(Observation):
@@ -45,6 +86,8 @@ def record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) -> 
         killed=ending.killed,
         time_limit=ending.time_limit,
         loops_left=list(dict.fromkeys(entry.site for entry in journal.all(LoopLeft))),
+        noticed=sorted(entry.what for entry in journal.all(Noticed)),
+        watched=journal.last(Watched),
     )
     if run.outcome not in ("ok", "skipped") or (planned.repeat == 0 and planned.setting["seed"] == "none"):
         run.output = re.sub(
@@ -60,7 +103,7 @@ def without_log_noise(output: str) -> str:
     return _NOISE.sub("", output)
 
 
-def job_provenance(device: str) -> dict[str, str]:
+def _job_provenance(device: str) -> dict[str, str]:
     provenance = machine.describe()
     cards = machine.visible_cards() or machine.installed_cards() if device != "cpu" else []
     if cards:

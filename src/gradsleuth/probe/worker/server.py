@@ -1,16 +1,17 @@
 """Carries out the experiments of a diagnosis. An `Order` comes on each line of the input, and gets an `Answer`.
 
-The first order settles how TensorFlow is imported. The diagnosis decides how many run side by side.
+A `RunOrder` gets its `Run`. The first order settles how TensorFlow is imported, and the diagnosis how many run side by side.
 """
 
 from __future__ import annotations
 
 import functools
 import os
+from pathlib import Path
 from typing import IO, NoReturn
 
-from ..records import Observation, from_tagged, to_tagged
-from ..records.experiments import Answer, Order, Reproduce, Rerun, results_in
+from ..records import Observation, from_tagged, to_json, to_tagged
+from ..records.experiments import Answer, Order, Reproduce, Rerun, RunOrder, results_in
 from . import forks, recording
 from .journal import Exit
 
@@ -47,10 +48,23 @@ def _serve(slots: str, libraries: tuple[str, ...]) -> None:
 
 
 def _answer(answers: IO[bytes], order: Order, result: Exit) -> None:
+    line = _stored_run(order, result) if isinstance(order, RunOrder) else _experiments_answer(order, result)
+    answers.write(line.encode() + b"\n")
+    answers.flush()
+
+
+_keeper = functools.lru_cache(maxsize=None)(recording.Keeper)
+
+
+def _stored_run(order: RunOrder, result: Exit) -> str:
+    keeper = _keeper(Path(order.scenario_folder), order.launch.setting["device"], order.probe_digest)
+    return to_json(keeper.keep(order.planned, order.launch.script, result))
+
+
+def _experiments_answer(order: Order, result: Exit) -> str:
     answer = Answer(order.key, result.ending, results_in(result.journal))
     if isinstance(order.launch.experiment, Rerun):
         answer.observations = result.journal.all(Observation)
     if isinstance(order.launch.experiment, Reproduce):
         answer.output = recording.without_log_noise(result.output)
-    answers.write(to_tagged(answer).encode() + b"\n")
-    answers.flush()
+    return to_tagged(answer)
