@@ -111,4 +111,6 @@ class Results:
 
     def stored_runs(self):
         """How many runs have ever been done in this folder."""
-        return sum(len(shard.read_bytes().splitlines()) for shard in self.folder.rglob("*.runs.jsonl"))
+        return sum(
+            len(shard.read_bytes().splitlines()) for shard in self.folder.glob("*/scenarios/*/shards/*.runs.jsonl")
+        )

@@ -40,6 +40,8 @@ def config_of(name):
     """The public reports get what users get. The time that CI has allows that for no more."""
     if name.startswith("reported/"):
         return "default" if name in EXPECTED else "modes"
+    if name in ("models/vae", "models/wgan_gp"):
+        return "default"
     symptoms = EXPECTED.get(name, {}).get("symptoms")
     if "run_to_run" in (symptoms or ()) or "thread" in name:
         return "repeated"

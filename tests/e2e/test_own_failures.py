@@ -99,8 +99,8 @@ def test_three_percent_after_a_rounding_difference_is_a_mismatch(results):
 LATE_KERNEL = """
 for step in range(3):
     factor = 2.0 if step == 2 and os.getenv("SIDE") else 1.0
-    x = tf.nn.leaky_relu(tf.constant([-0.5, -3.0]) - step, factor)
     with tf.GradientTape() as tape:
+        x = tf.nn.leaky_relu(tf.constant([-0.5, -3.0]) - step, factor)
         loss = tf.reduce_sum(w * x)
     tape.gradient(loss, w)
 """
@@ -112,5 +112,5 @@ def test_two_environments_are_traced_where_they_differ(tmp_path):
     config = MINIMAL.replace("seed: none", "env: [current, ./other], seed: none") + "cross: [env]\n"
     results = check(tmp_path, "late.py", config=config)
     (finding,) = results.findings("late", severity="fault")
-    assert (finding["symptom"], finding["op"], finding["line"]) == ("mismatch", "LeakyRelu", 10)
+    assert (finding["symptom"], finding["op"], finding["line"]) == ("mismatch", "LeakyRelu", 11)
     assert finding["message"].endswith("by 50%, from step 3")

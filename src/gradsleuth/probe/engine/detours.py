@@ -15,7 +15,7 @@ from .. import arrays, thresholds, traits
 from ..arrays import Array
 from ..compat.tensors import to_numpy
 from ..records import Site
-from ..records.evidence import TERM, Detour, EarlyDetour, Evidence, Heading, Link, Trip
+from ..records.evidence import STATE, TERM, Detour, EarlyDetour, Evidence, Heading, Link, Trip
 from ..step import model
 from ..step.model import Escape, Value
 from ..step.span import Span, span_of
@@ -90,10 +90,24 @@ def suspect(oracle: Oracle) -> Detour | None:
         scale,
         arrays.encode([to_numpy(value.tensor) for value in constants]),
         arrays.encode([to_numpy(cotangents[v]) if v in cotangents else np.zeros(v.shape or ()) for v in constants]),
-        [judge.of(value, [e.value for e in inside if e.time < value.time]) for value in constants],
+        [_role(value, inside, judge) for value in constants],
         [source.name for source in side.sources],
         {source.name: listed(gradient) for source, gradient in oracle.gradients.items()} if entries else None,
     )
+
+
+def _role(constant: Value, escapes: list[Escape], judge: Roles) -> str:
+    """What a second model computes from a copy of the weights is held fixed, as in a target network."""
+    earlier = [escape.value for escape in escapes if escape.time < constant.time]
+    weights = [
+        value.array()
+        for value in earlier
+        if all(n.op in traits.COPIES or not n.inputs for n in model.ancestors([value]))
+    ]
+    behind = model.ancestors([constant], through_writes=True, since=escapes[0].time)
+    written = (node.inputs[1].array() for node in behind if node.op in traits.ASSIGNMENTS)
+    copied = any(np.array_equal(given, weight) for given in written if given is not None for weight in weights)
+    return STATE if copied else judge.of(constant, earlier)
 
 
 def suspect_before_the_tape(span: Span) -> EarlyDetour | None:

@@ -56,7 +56,7 @@ def _writable(path: Path, zones: Zones, protected: bool) -> Iterator[Path]:
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:
-    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)  # A link may lead into a protected folder.
+    descriptor = os.open(path, libc.O_PATH | os.O_NOFOLLOW)  # A link may lead into a protected folder.
     try:
         if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
             rights &= _WRITE_FILE | _TRUNCATE

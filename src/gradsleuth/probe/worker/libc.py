@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any
 
+O_PATH = 0o10000000  # Some builds of Python lack `os.O_PATH`.
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PR_SET_NO_NEW_PRIVS = 38
 _ZERO, _ONE = ctypes.c_ulong(0), ctypes.c_ulong(1)

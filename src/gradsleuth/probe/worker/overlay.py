@@ -46,7 +46,7 @@ def enter_namespace() -> None:
 
 def hold(folder: Path) -> int:
     """A handle on the real folder, which outlasts a mount over it."""
-    return os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    return os.open(folder, libc.O_PATH | os.O_DIRECTORY)
 
 
 def uncover(real: int, folder: Path) -> None:

@@ -13,10 +13,10 @@ from pathlib import Path
 from .. import stamps, store
 from ..records import Script
 from . import zones
+from .libc import O_PATH
 
 _FILE = "reads.jsonl"
 _MOST_HASHED_FILES = 200
-_O_PATH = getattr(os, "O_PATH", 0)
 # The machine's own files differ between the nodes of a cluster, and are no input of the script's.
 _SYSTEM = re.compile(
     r"/(proc|sys|etc|s?bin|lib\w*|(var/)?run(?!/media)|dev(?!/shm/)|usr/(local/)?(s?bin|lib\w*|share|cuda[^/]*))(/|$)"
@@ -66,7 +66,7 @@ class ReadLog:
             self._note(stamps.LOOKED_UP, path)
         elif flags & os.O_CREAT and flags & (os.O_TRUNC | os.O_EXCL):
             self._own.add(path)
-        elif flags & _O_PATH and not path.endswith(".py"):  # Python only looks a module up if it has its bytecode.
+        elif flags & O_PATH and not path.endswith(".py"):  # Python only looks a module up if it has its bytecode.
             self._note(stamps.LOOKED_UP, path)
         elif not flags & os.O_WRONLY:
             self._note(stamps.READ, path)

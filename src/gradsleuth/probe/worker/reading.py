@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 from ..hooks.patching import Hooks, Wrapper
 from . import imports, zones
+from .libc import O_PATH
 from .read_log import ReadLog
 from .supervisor import looking_away
 
@@ -98,7 +99,7 @@ def follow_imports(log: ReadLog | None, new_folder: Callable[[str], None]) -> No
                     for path in (f"{stem}.py", f"{stem}/__init__.py", *([spec.origin] if spec and spec.origin else [])):
                         log.access(path, os.O_RDONLY)
                     if not spec or not spec.origin:
-                        log.access(stem, getattr(os, "O_PATH", 0))
+                        log.access(stem, O_PATH)
             return spec
 
     def finder_for(entry: str) -> Finder:

@@ -20,7 +20,7 @@ from . import libc
 class _Call(NamedTuple):
     path: int  # Which argument it is. If it is the second, the first is the folder that it starts from.
     flags: int = -1  # Which argument has them, if the call is a kind of `open`.
-    acts_like: int = 0o10000000  # Otherwise, the flags of the `open` that it resembles. This is O_PATH.
+    acts_like: int = libc.O_PATH  # Otherwise, the flags of the `open` that it resembles.
     on_descriptor: int = -1  # Which argument may say that no path is meant.
 
 

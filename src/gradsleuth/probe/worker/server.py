@@ -1,6 +1,7 @@
 """Carries out the experiments of a diagnosis. An `Order` comes on each line of the input, and gets an `Answer`.
 
-A `RunOrder` gets its `Run`. The first order settles how TensorFlow is imported, and the diagnosis how many run side by side.
+A `RunOrder` gets its `Run`. The first order settles how TensorFlow is imported. The diagnosis decides how many run
+side by side.
 """
 
 from __future__ import annotations
