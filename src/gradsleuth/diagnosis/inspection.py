@@ -31,7 +31,7 @@ def has_value(seen: Observation) -> bool:
 
 
 def inspect(subject: Subject) -> Inspected:
-    """Every observed step is traced. The engine sees which of them take a new path, and picks those for the oracle."""
+    """The engine sees which steps take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
     steps: dict[str, list[str]] = defaultdict(list)
     for seen in filter(has_value, row.observations.values()):
@@ -41,4 +41,9 @@ def inspect(subject: Subject) -> Inspected:
     if not steps:
         return Inspected(tracer, {})
     search = Inspect([at for ids in steps.values() for at in (ids[0], ids[-1])], max(map(len, steps.values())))
-    return Inspected(tracer, tracer.examine(search, (at for ids in steps.values() for at in ids)))
+    in_order = list(filter(has_value, row.observations.values()))
+    firsts = {seen.plain_graph: seen.id for seen in reversed(in_order)}.values()
+    if not subject.wishes.thorough:
+        telling = {*search.ends, *firsts}
+        search.routine = [seen.id for seen in in_order if seen.plain_graph and seen.id not in telling]
+    return Inspected(tracer, tracer.examine(search, (seen.id for seen in in_order)))

@@ -182,7 +182,7 @@ class Triage:
             pairs_of_steps = zip(row.run.observations, again.observations, strict=False)
             if any(ours.digest != theirs.digest for ours, theirs in pairs_of_steps):
                 yield from self._runs(seed, whole=True)[:2]
-        steps = inspection.inspect(subject).all_steps()
+        steps = [(seen, step) for seen, step in inspection.inspect(subject).all_steps() if step.python]
         python_changes = len({(seen.call, step.python) for seen, step in steps}) > len({seen.call for seen, _ in steps})
         if python_changes and any(_part(seen.sizes, step.sizes) for seen, step in steps):
             yield from self._both_sides(seed, {"mode": "eager"}, whole=True, equal_draws=self._draws(subject))

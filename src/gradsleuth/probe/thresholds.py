@@ -23,6 +23,7 @@ LABEL_SUM = 1e-4  # Absolute. Float32 rounding of a long row of labels stays bel
 SMALLEST_SHARE = 1e-4
 MOST_STRETCH = 1024  # The first of the STEPS then still moves a source by only a thousandth of itself.
 WORK_PER_CALL = 500  # Ops, of about 3 ms each, for one gradient call, beside its ends and each new path.
+WORK_TO_SKIM = 150  # Ops in a step. With more, tracing all steps takes longer than the oracle.
 ENTRIES_PER_OP = 50_000  # So many entries take as long as Python needs for one more op.
 FORWARD_MODE_AGREES = 0.05  # The script's own result is in its own precision.
 SAME_STEP = 0.02  # An unrolled loop gives the gradient that its graph gave, but for the order of its sums.

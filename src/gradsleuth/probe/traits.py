@@ -60,6 +60,7 @@ RUN_PYTHON = Ops("*PyFunc*")
 RUN_NUMPY = Ops("PyFunc PyFuncStateless")
 CALLS = Ops("*PartitionedCall")
 RUN_FUNCTIONS = Ops("*PartitionedCall *While *If *Case")
+GO_BY_THE_DATA = Ops("*If *Case Switch *PyFunc* IdentityN")  # The last carries a custom gradient.
 V1_SWITCHES = Ops("Switch RefSwitch")
 V1_ENTRIES = Ops("Switch RefSwitch Enter RefEnter")
 V1_JOINS = Ops("*Merge *Exit")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, Iterator
 
 import numpy as np
 import tensorflow as tf
 
+from .. import traits
 from ..arrays import Array
 from ..compat import graphs, tensors
 from ..hooks.events import CompiledCall, ModelSaved
@@ -27,6 +29,7 @@ class CompiledGradients:
         self._observer = observer
         self._tapes = tapes
         self._rings: list[_Ring] = []
+        self._graphs = itertools.count(1)
         self._unplaced = self._saving = False
         self._confirm_placement = confirm_placement
         hooks.around(CompiledCall, self._call)
@@ -37,6 +40,8 @@ class CompiledGradients:
         if self._saving:
             return  # A saved model must not call back into this process.
         self._observer.built(request)
+        if not any(op in traits.GO_BY_THE_DATA for op in graphs.op_types(tensors.current_graph())):
+            request.plain_graph = next(self._graphs)
         if request.executed == "xla":
             self._rings.append(_Ring(request))
             return

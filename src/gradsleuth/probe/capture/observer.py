@@ -193,6 +193,7 @@ class Observer:
             sampled=any(gradient.size > limit for gradient in present),
             after_leaving=turn.after_leaving,
             test=request.test,
+            plain_graph=request.plain_graph,
         )
         with self._lock:
             if (self._vigil and self._vigil.is_news(observation)) or not turn.only_watched:

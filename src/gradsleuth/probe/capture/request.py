@@ -32,6 +32,7 @@ class Request:
     executed: str
     time: int
     test: str = ""
+    plain_graph: int = 0  # As in `Observation`.
     failed_op: Any = None  # The op of its backward pass at which a graph failed.
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Callable, Iterator
 
 from ..compat import graphs, op_calls, tensors
 from ..hooks import equal_draws, functions, gradient_calls, keras_hooks, sessions
@@ -45,8 +45,16 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: s
         )
 
 
-def trace(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, tracing: Tracing, compiled: bool) -> Steps:
-    """Observe the gradients, and keep the ops behind them."""
+def trace(
+    hooks: Hooks,
+    journal: Journal,
+    sites: Sites,
+    limits: Limits,
+    tracing: Tracing,
+    compiled: bool,
+    op_by_op: Callable[[], bool],
+) -> Steps:
+    """Observe the gradients, and keep the ops behind them. Unless `compiled`, functions run op by op when asked."""
     sites.follow_layers(hooks)
     tapes = Tapes(hooks, sites)
     observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
@@ -57,7 +65,7 @@ def trace(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, tracing:
     if compiled:
         _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
     else:
-        functions.run_functions_eagerly(hooks)
+        functions.run_functions_eagerly(hooks, op_by_op)
         functions.interpret_concrete_functions(hooks, lambda: bool(tapes.recording))
     return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites))
 

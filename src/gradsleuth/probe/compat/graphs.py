@@ -51,6 +51,20 @@ def compile_program(mode: str, body: Callable[..., list[Any]], examples: list[An
     return run
 
 
+def op_types(graph: Any) -> set[str]:
+    """Also those in the functions that it calls."""
+    inner = (node.op for function in graph._functions.values() for node in _definition(function).node_def)
+    return {*inner, *(op.type for op in graph.get_operations() if not _only_orders(op))}
+
+
+def _definition(function: Any) -> Any:
+    return getattr(function, "cached_definition", None) or function.definition
+
+
+def _only_orders(op: Any) -> bool:
+    return bool(op.type == "IdentityN" and "_gradient_op_type" not in op.node_def.attr)
+
+
 def side_variable(shape: list[int], dtype: Any) -> Any:
     """A variable made while a function is traced, past its ban on new ones and any distribution strategy."""
     with tf.init_scope():

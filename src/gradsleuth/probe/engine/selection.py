@@ -34,6 +34,11 @@ class Selection:
         known.add(path)
         return new
 
+    def skims(self, step: int, steps: int) -> bool:
+        """Whether a model is too large to trace at every step, and this step is not among the few."""
+        work = sum(self._work.values())
+        return work > thresholds.WORK_TO_SKIM and step % math.ceil(work * steps / thresholds.WORK_PER_CALL) != 0
+
     def can_afford(self, call: str, step: int, steps: int) -> bool:
         """Going by the size of the call's latest span. The steps are spread evenly."""
         return step % max(1, math.ceil(self._work.get(call, 0) * steps / thresholds.WORK_PER_CALL)) == 0

@@ -16,10 +16,12 @@ from ..engine import detours
 from ..engine.selection import Selection
 from ..hooks.patching import Hooks
 from ..records import Ending, Limits, key_of, own_failure
+from ..records.evidence import Inspection, ValueCheck
 from ..records.experiments import Examine, Examined, Failed, FindCuts, FindFailure, Inspect, Nudge
 from ..records.journal import Journal
 from ..step.span import Unreplayable
 from .searches import Scene, carry_out, tracing_for
+from .skimming import Skimmer
 
 
 class Examiner:
@@ -33,7 +35,9 @@ class Examiner:
         self._random = np.random.RandomState(0)
         self._selection = Selection()
         tracing = tracing_for(examine.search)
-        self._steps = watch.trace(hooks, journal, sites, limits, tracing, examine.compiled)
+        inspect = examine.search if isinstance(examine.search, Inspect) and not examine.compiled else Inspect()
+        self._skimmer = skimmer = Skimmer(hooks, self._selection, examine.at, inspect.routine, inspect.steps)
+        self._steps = watch.trace(hooks, journal, sites, limits, tracing, examine.compiled, lambda: skimmer.op_by_op)
         self._draws = draws.follow(hooks, sites) if tracing.digests else []
         hooks.listen(Fetching, self._fetching)
         hooks.listen(Observed, self._observed)
@@ -41,7 +45,7 @@ class Examiner:
             _apply(examine.nudge, hooks)
 
     def _fetching(self, event: Fetching) -> None:
-        if self._needs_values and key_of(event.request.key) in self._calls:
+        if self._needs_values and self._skimmer.op_by_op and key_of(event.request.key) in self._calls:
             event.tensors += graph_import.tensors_behind(event.request)
 
     def _observed(self, event: Observed) -> None:
@@ -51,6 +55,16 @@ class Examiner:
         if isinstance(self._search, FindFailure) != bool(event.observation.error):
             return
         self._waiting.remove(at)
+        self._skimmer.passed(at)
+        if self._skimmer.op_by_op:
+            self._capture(event)
+        elif self._skimmer.is_routine(at):
+            self._journal.add(Examined(at, Inspection(ValueCheck("skipped"), [], [], principal=False)))
+        if not self._waiting:
+            self._journal.end(Ending("ok"))
+
+    def _capture(self, event: Observed) -> None:
+        at = event.observation.id
         try:
             function_draws = sorted(self._steps.recorder.function_draws)
             names = self._names.get(event.observation.call, ())
@@ -65,8 +79,6 @@ class Examiner:
         except Exception as error:
             traceback.print_exc()
             self._journal.add(Examined(at, Failed(own_failure(error))))
-        if not self._waiting:
-            self._journal.end(Ending("ok"))
 
     def _examine(self, scene: Scene) -> None:
         with np.errstate(all="ignore"):

@@ -48,12 +48,12 @@ def install(hooks: Hooks) -> None:
         return hooks.during(event, save)
 
 
-def run_functions_eagerly(hooks: Hooks) -> None:
+def run_functions_eagerly(hooks: Hooks, when: Callable[[], bool] = lambda: True) -> None:
     """Except in a script that goes on to disable eager execution, where Keras would refuse the flag."""
 
     class WhileEager:
         def __bool__(self) -> bool:
-            return bool(ops.executing_eagerly_outside_functions())
+            return when() and bool(ops.executing_eagerly_outside_functions())
 
     holder = sys.modules.get("tensorflow.python.eager.polymorphic_function.eager_function_run", def_function)
     hooks.replace(holder, "RUN_FUNCTIONS_EAGERLY", WhileEager())

@@ -196,6 +196,7 @@ class Observation(Record):
     error: str = ""  # What the backward pass raised.
     after_leaving: Site | None = None  # An earlier loop that was left before its end.
     test: str = ""  # The pytest or unittest test that made the call.
+    plain_graph: int = 0  # The number of its graph, if that has no branch, Python call or custom gradient.
 
     @property
     def id(self) -> str:
