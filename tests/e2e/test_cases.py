@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.support import CASES, MINIMAL, check, write_scenario
+from tests.support import CASES, MINIMAL, NO_CONTROL, check, write_scenario
 
 pytestmark = pytest.mark.slow
 
@@ -30,18 +30,21 @@ HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKE
 ONCE = "repeats: 1\ncold_control: off\n"
 CONFIGS = {
     "default": None,
+    "default_in_forks": NO_CONTROL,
     "modes": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, eager, xla]") + ONCE,
     "as_written": MINIMAL.replace("seed: none", "seed: 0") + ONCE,
-    "repeated": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, xla]"),
+    "repeated": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, xla]") + NO_CONTROL,
 }
 
 
 def config_of(name):
     """The public reports get what users get. The time that CI has allows that for no more."""
-    if name.startswith("reported/"):
-        return "default" if name in EXPECTED else "modes"
-    if name in ("models/vae", "models/wgan_gp"):
+    if EXPECTED.get(name, {}).get("cause") == "hash_order":
         return "default"
+    if name in ("models/vae", "models/wgan_gp") or (name.startswith("reported/") and name in EXPECTED):
+        return "default_in_forks"
+    if name.startswith("reported/"):
+        return "modes"
     symptoms = EXPECTED.get(name, {}).get("symptoms")
     if "run_to_run" in (symptoms or ()) or "thread" in name:
         return "repeated"

@@ -55,7 +55,7 @@ def test_snakemake_refuses_a_bad_config_before_any_job(words, expected):
 def test_new_makes_a_scenario_that_checks_clean_with_the_quick_matrix(tmp_path):
     write(tmp_path, {"src/é b.py": "import helper\n" + SQUARE, "src/helper.py": "", "o {u} t/notes.txt": "mine"})
     assert command(GRADSLEUTH, "new", "my bug", "src/é b.py", cwd=tmp_path).returncode == 0
-    results = check(tmp_path, "my bug", config=None, out="o {u} t")
+    results = check(tmp_path, "my bug", "--thorough", config=None, out="o {u} t")
     assert (results.process.returncode, results.script("reported")["status"]) == (0, "checked"), results.process.stderr
     assert set(results.runs.effective_mode) == {"eager", "graph", "xla", "session"}
     assert (set(results.runs.seed), set(results.runs.effective_determinism)) == ({"0", "none"}, {"off", "on"})

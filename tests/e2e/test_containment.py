@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import MINIMAL, SQUARE, check, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, SQUARE, check, write_scenario
 
 # None of these imports TensorFlow, so that a short time limit is no race with the import.
 TROUBLES = {
@@ -30,7 +30,7 @@ TROUBLES = {
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("containment")
     write_scenario(folder / "s", {name: text for name, (text, _, _) in TROUBLES.items()})
-    config = MINIMAL + "timeout: 3\nrepeats: 1\nmax_log_bytes: 2000\n"
+    config = MINIMAL + "timeout: 3\nrepeats: 1\nmax_log_bytes: 2000\n" + NO_CONTROL
     return check(folder, "s", config=config, env=os.environ | {"STARTED_BY": str(folder)})
 
 
@@ -65,7 +65,7 @@ def test_a_flood_is_cut_and_says_so(results):
 
 def test_what_was_seen_before_a_crash_is_kept(tmp_path):
     write_scenario(tmp_path / "s", {"crashes": SQUARE + "import ctypes; ctypes.string_at(0)"})
-    results = check(tmp_path, "s", config=MINIMAL.replace("device: cpu", "device: [cpu, gpu:none-such]"))
+    results = check(tmp_path, "s", config=MINIMAL.replace("device: cpu", "device: [cpu, gpu:none-such]") + NO_CONTROL)
     assert set(results.rows(device="cpu").outcome) == {"crashed"}
     assert results.gradients("crashes")[0][0].tolist() == [2, 4]
     assert set(results.rows(device="gpu:none-such").outcome) == {"skipped"}

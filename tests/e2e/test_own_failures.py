@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import MINIMAL, check, write, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, check, write, write_scenario
 
 START = """
 import os, sys
@@ -55,7 +55,7 @@ tape.gradient(loss, w)
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     write_scenario(folder / "s", {name: START + text for name, text in SCRIPTS.items()})
-    config = MINIMAL.replace("as_written", "[as_written, eager, graph]") + "repeats: 1\n"
+    config = MINIMAL.replace("as_written", "[as_written, eager, graph]") + "repeats: 1\n" + NO_CONTROL
     return check(folder, "s", config=config)
 
 
@@ -109,7 +109,7 @@ for step in range(3):
 def test_two_environments_are_traced_where_they_differ(tmp_path):
     write(tmp_path, {"late.py": START + LATE_KERNEL, "other": f'#!/bin/sh\nSIDE=b exec "{sys.executable}" "$@"\n'})
     (tmp_path / "other").chmod(0o755)
-    config = MINIMAL.replace("seed: none", "env: [current, ./other], seed: none") + "cross: [env]\n"
+    config = MINIMAL.replace("seed: none", "env: [current, ./other], seed: none") + "cross: [env]\n" + NO_CONTROL
     results = check(tmp_path, "late.py", config=config)
     (finding,) = results.findings("late", severity="fault")
     assert (finding["symptom"], finding["op"], finding["line"]) == ("mismatch", "LeakyRelu", 11)

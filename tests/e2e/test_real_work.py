@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support import MINIMAL, check, write, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, check, write, write_scenario
 
 LARGE = b"x" * 400_000
 PROJECT = {
@@ -175,7 +175,7 @@ def late(tmp_path_factory):
     write_scenario(
         folder / "s", LONG, endless={"args": ["--limit=500"]}, deliberate={"ignore": ["none_gradient:unused"]}
     )
-    config = MINIMAL + "first_step: 498\nmax_steps: 5\nmax_tensor_bytes: 20\n"
+    config = MINIMAL + "first_step: 498\nmax_steps: 5\nmax_tensor_bytes: 20\n" + NO_CONTROL
     return check(folder, "s", "--ignore", "none_gradient:integer_dtype", config=config)
 
 

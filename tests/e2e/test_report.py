@@ -7,11 +7,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import CASES, GRADSLEUTH, MINIMAL, SQUARE, check, command, needs, write, write_scenario
+from tests.support import CASES, GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, check, command, needs, write, write_scenario
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 ATTACK = f"=cmd|{MARKUP}"
-CONFIG = (
+CONFIG = NO_CONTROL + (
     "matrix: {seed: [0, 1], device: cpu, mode: [as_written, xla], determinism: off, threads: default}\ncross: seed\n"
 )
 ROUNDS = SQUARE.replace("w * w", "tf.round(w)") + f"print({MARKUP!r})\nraise ValueError({MARKUP!r})\n"

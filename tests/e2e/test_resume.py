@@ -18,11 +18,26 @@ from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import LAUNCH_FOLDER, Study
 from gradsleuth.probe import stamps
 from gradsleuth.verdicts import aggregate
-from tests.support import CASES, GRADSLEUTH, MINIMAL, ROOT, SQUARE, Results, check, command, write, write_scenario
+from tests.support import (
+    CASES,
+    GRADSLEUTH,
+    MINIMAL,
+    NO_CONTROL,
+    ROOT,
+    SQUARE,
+    Results,
+    check,
+    command,
+    write,
+    write_scenario,
+)
 
 
 def seeds(count):
     return MINIMAL.replace("seed: none", f"seed: {list(range(count))}")
+
+
+STUDY = seeds(20) + NO_CONTROL
 
 
 def test_only_what_is_stale_runs_again(tmp_path):
@@ -88,7 +103,7 @@ def start(folder, out):
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
     write_scenario(folder / "s", {"fine": SQUARE, "wrong": (CASES / "reported" / "c19.py").read_text()})
-    return folder, check(folder, "s", config=seeds(20), out="whole")
+    return folder, check(folder, "s", config=STUDY, out="whole")
 
 
 def wait_for_runs(results, count, process):
@@ -148,12 +163,12 @@ def test_a_damaged_folder_mends_itself_and_redoes_only_what_was_lost(study):
     for file in {*copy.rglob("*"), *copy.glob("*/.snakemake/**/*")} - precious:
         if file.is_file():
             cut(file)
-    mended = check(folder, "s", config=seeds(20), out="damaged")
+    mended = check(folder, "s", config=STUDY, out="damaged")
     assert (mended.process.returncode, mended.stored_runs()) == (1, len(whole.runs)), mended.process.stderr
     assert mended.process.stdout.count("cut or missing") == 1 and essence(mended) == essence(whole)
     for shard in copy.glob("**/shards/*.jsonl"):
         cut(shard)
-    mended = check(folder, "s", config=seeds(20), out="damaged")
+    mended = check(folder, "s", config=STUDY, out="damaged")
     assert mended.process.returncode == 1 and essence(mended) == essence(whole)
     assert mended.stored_runs() <= len(whole.runs) + 1  # The cut line.
 

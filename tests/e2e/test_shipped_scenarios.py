@@ -1,4 +1,4 @@
-"""The real `snakemake --cores all`, with the default config."""
+"""The real `snakemake --cores all`, with the default config but for the size of its product."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,11 @@ from tests.support import ROOT, SNAKEMAKE, Results, command
 
 pytestmark = pytest.mark.slow
 
+SMALLER = ("matrix={seed: [0, none]}", "cross=[seed, device]", "cold_control=off")
+
 
 def snakemake(folder, *words):
-    return command(SNAKEMAKE, "--cores", "all", *words, "--config", f"results={folder}", cwd=ROOT)
+    return command(SNAKEMAKE, "--cores", "all", *words, "--config", f"results={folder}", *SMALLER, cwd=ROOT)
 
 
 @pytest.fixture(scope="module")
