@@ -22,7 +22,7 @@ from tests.support import GRADSLEUTH, ROOT, SNAKEMAKE, SQUARE, check, command, w
         (["check", "a.py", "--out", "theirs"], "report.html: this is not ours"),
         (["check", "a.py", "--out", "a.py"], "cannot write results here"),
         (["check", "theirs"], "no scenario.yaml here"),
-        (["check"], "Missing argument"),
+        (["check"], "name a script"),
         (["new", "theirs", "a.py"], "exists already"),
         (["diff", "theirs", "theirs"], "not a gradsleuth result folder"),
     ],

@@ -79,7 +79,9 @@ class _Numbers:
 
     def bits(self, shape: Any, key: Any = None, counter: Any = None, dtype: Any = tf.int32, **_: Any) -> Any:
         if key is None:  # A stateful op. A variable numbers its draws, so that they keep the order of the program.
-            self._count = graphs.side_variable([2], tf.int64) if self._count is None else self._count
+            if self._count is None:
+                with tensors.our_work():
+                    self._count = graphs.side_variable([2], tf.int64)
             key, counter = _key_and_counter(self._count.assign_add([1, 1]))
         return self._philox(shape, key=key, counter=counter, alg=_PHILOX, dtype=dtype)
 
