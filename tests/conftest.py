@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -8,5 +10,6 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests of a module share its studies, so they stay on one worker."""
+    os.environ.pop("TF2_BEHAVIOR", None)  # Importing TensorFlow sets it, and 1.15 in a subprocess would obey.
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.module.__name__))

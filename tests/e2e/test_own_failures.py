@@ -55,7 +55,7 @@ tape.gradient(loss, w)
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     write_scenario(folder / "s", {name: START + text for name, text in SCRIPTS.items()})
-    config = MINIMAL.replace("as_written", "[as_written, eager, graph]") + "repeats: 1\n" + NO_CONTROL
+    config = MINIMAL.replace("as_written", "[as_written, eager, graph]") + NO_CONTROL
     return check(folder, "s", config=config)
 
 

@@ -84,11 +84,9 @@ def _within(stored: StoredScenario, place: Place, lab: Lab, slots: int, news: Ne
 
 def _forget_unfinished(stored: StoredScenario) -> None:
     """So that they are asked for again."""
-    spare, timeout = {run.key for run in stored.plan.on_demand}, stored.plan.limits.timeout
-    runs = reuse.whole_runs(stored.shards, spare)
-    unfinished = spare - {key for key, run in runs.items() if not reuse.says_nothing_final(run, timeout)}
-    for rows in stored.rows.values():
-        rows[:] = [row for row in rows if row.planned.key not in unfinished]
+    spare, timeout = stored.plan.on_demand, stored.plan.limits.timeout
+    runs = reuse.whole_runs(stored.shards, {run.key for run in spare})
+    stored.set_aside([run for run in spare if run.key not in runs or reuse.says_nothing_final(runs[run.key], timeout)])
 
 
 def _across(stored: StoredScenario, place: str, lab: Lab) -> str:

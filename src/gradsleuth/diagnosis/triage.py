@@ -43,6 +43,8 @@ class Triage:
         self._stored, self._script, self._place, self._lab = stored, script, place, lab
         plan = stored.plan
         self._planned = [run for run in plan.runs + plan.on_demand if self._is_ours(run)]
+        # Stored runs come back one by one, so that a study that is resumed decides as one that never stopped.
+        self._ready = stored.set_aside([run for run in plan.on_demand if self._is_ours(run)])
         self._all_cold = all(run.cold for run in self._planned)
         self._brief = max(run.steps for run in self._planned)
         self._seed = next((run.setting["seed"] for run in self._planned if run.setting["seed"] != "none"), "none")
@@ -102,13 +104,14 @@ class Triage:
         new = list({run.key: run for run in runs if run.key not in done}.values())
         plan, folder = self._stored.plan, str(self._stored.folder.resolve())
 
-        def do(run: PlannedRun) -> bytes | None:
+        def do(run: PlannedRun) -> Row:
+            if run.key in self._ready:
+                return self._ready[run.key]
             launch = Launch(self._script, run.setting, run.within(plan.limits), run.cold)
-            return self._lab.run(RunOrder(run.key, launch, run, folder, plan.probe))
+            return self._stored.row_of(run, self._lab.run(RunOrder(run.key, launch, run, folder, plan.probe)))
 
         with ThreadPoolExecutor(len(new) or 1) as threads:
-            for run, line in zip(new, threads.map(do, new), strict=True):
-                self._stored.add(run, line)
+            self._stored.add(list(threads.map(do, new)))
         return bool(new)
 
     # The rounds.
@@ -182,9 +185,7 @@ class Triage:
             pairs_of_steps = zip(row.run.observations, again.observations, strict=False)
             if any(ours.digest != theirs.digest for ours, theirs in pairs_of_steps):
                 yield from self._runs(seed, whole=True)[:2]
-        steps = [(seen, step) for seen, step in inspection.inspect(subject).all_steps() if step.python]
-        python_changes = len({(seen.call, step.python) for seen, step in steps}) > len({seen.call for seen, _ in steps})
-        if python_changes and any(_part(seen.sizes, step.sizes) for seen, step in steps):
+        if _may_freeze_state(subject):
             yield from self._both_sides(seed, {"mode": "eager"}, whole=True, equal_draws=self._draws(subject))
 
     def _second_opinions(self, subject: Subject, diagnosis: Diagnosis) -> Iterator[PlannedRun]:
@@ -222,6 +223,15 @@ class Triage:
         row = subject.plainest(subject.own)
         if MORE_STEPS in row.run.noticed:
             yield from self._runs(row.setting["seed"], whole=True, until_end=True)
+
+
+def _may_freeze_state(subject: Subject) -> bool:
+    """Python decides otherwise at a later step, where the gradient op by op is not the script's."""
+    steps = [(seen, step) for seen, step in inspection.inspect(subject).all_steps() if step.python]
+    parting = [_part(seen.sizes, step.sizes) for seen, step in steps]
+    # Other draws make all steps part. Then a changing array is no sign either, since it may be an argument.
+    digests = {(seen.call, step.python[not all(parting)]) for seen, step in steps}
+    return any(parting) and len(digests) > len({seen.call for seen, _ in steps})
 
 
 def _part(ours: list[float], theirs: list[float]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.probe import arrays, thresholds
 from gradsleuth.probe.records import Site
-from gradsleuth.probe.records.evidence import DELIBERATE, TERM, Cuts, Detour, EarlyDetour, Evidence, Heading, Link
+from gradsleuth.probe.records.evidence import COPY, DELIBERATE, TERM, Cuts, Detour, EarlyDetour, Evidence, Heading, Link
 from gradsleuth.probe.records.experiments import Failed, Nudge, ReadConstants, ReadTarget
 from gradsleuth.results.ledger import Ledger
 
@@ -41,7 +41,9 @@ def lost_on(detour: Detour, at: str, tracer: Tracer) -> Evidence | Failed | None
     """The part of the gradient that is lost on the way through Python, if any is. A note, if that looks meant."""
     try:
         for meant in (False, True):
-            found = _lost_through(detour, [(role in DELIBERATE) == meant for role in detour.roles], at, tracer)
+            found = _lost_through(
+                detour, [role != COPY and (role in DELIBERATE) == meant for role in detour.roles], at, tracer
+            )
             if found:
                 return _as_meant(found) if meant else found
     except _RerunFailed as failure:

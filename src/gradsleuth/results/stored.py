@@ -30,21 +30,29 @@ class StoredScenario:
         lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in self._order}
         self.rows: dict[str, list[Row]] = {script.variant: [] for script in self.plan.scripts}
         for run in planned + [run for run in spare if run.key in lines]:
-            self.rows[run.variant].append(self._row(run, lines.pop(run.key, None)))
+            self.rows[run.variant].append(self.row_of(run, lines.pop(run.key, None)))
         for rows in self.rows.values():
             settle_outcomes(rows)
         self._blobs = store.Blobs(self.shards)
         self._unpacked = functools.lru_cache(maxsize=64)(lambda place: arrays.unpack(store.read_blob(*place)))
 
-    def add(self, planned: PlannedRun, line: bytes | None) -> None:
-        """A run that was asked for, with its record if it was done."""
-        rows = self.rows[planned.variant]
-        rows.append(self._row(planned, line))
-        rows.sort(key=lambda row: self._order[row.planned.key])
-        settle_outcomes(rows)
-        self._blobs.places.update(store.Blobs(self.shards).places if line else {})
+    def set_aside(self, planned: list[PlannedRun]) -> dict[str, Row]:
+        """Takes out the rows of these runs, and gives them by key."""
+        keys, taken = {run.key for run in planned}, {}
+        for rows in (self.rows[variant] for variant in {run.variant for run in planned}):
+            taken |= {row.planned.key: row for row in rows if row.planned.key in keys}
+            rows[:] = [row for row in rows if row.planned.key not in keys]
+        return taken
 
-    def _row(self, planned: PlannedRun, line: bytes | None) -> Row:
+    def add(self, new: list[Row]) -> None:
+        """Of one script."""
+        if new:
+            rows = self.rows[new[0].planned.variant]
+            rows[:] = sorted(rows + new, key=lambda row: self._order[row.planned.key])
+            settle_outcomes(rows)
+            self._blobs.places.update(store.Blobs(self.shards).places)
+
+    def row_of(self, planned: PlannedRun, line: bytes | None) -> Row:
         try:
             return Row(planned, _RUN.validate_json(line)) if line else Row.missing(planned, self.why_missing)
         except ValidationError as error:

@@ -81,6 +81,7 @@ def _verdict(
         if place not in written or (subject and (not diagnosis or diagnosis.basis != diagnose.basis_of(subject))):
             # Its job was lost. The runs and the stored answers still show some faults, and the rest is a gap.
             diagnosis = triage.Triage(stored, script, place, archive).conduct(diagnose.all_symptoms)
+            subject = triage.subject_of(stored, script, place, archive)
         if subject and diagnosis:
             subject.measures = diagnosis.measures
             subjects.append(subject)

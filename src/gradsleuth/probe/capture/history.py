@@ -144,9 +144,8 @@ class Historian:
         with tensors.our_work():
             trainable = self.weights.all_of(holders.trainable(model) if model.built else ())
             frozen = self.weights.all_of(model.non_trainable_weights if model.built else ())
-        self._fit = Fit(
-            site, optimizer, trainable, [weight for weight in frozen if weight.frozen_at or weight.thawed_at]
-        )
+        flagged = [weight for weight in frozen if weight.frozen_at or weight.thawed_at]
+        self._fit = Fit(site, optimizer, trainable, flagged, [w for w in trainable + flagged if w.thawed_at])
         self.weights.read([weight for weight in trainable if weight.thawed_at] + self._fit.frozen)
 
     def _update(self, event: Update) -> Iterator[None]:

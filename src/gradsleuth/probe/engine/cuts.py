@@ -301,10 +301,8 @@ def _trips_through_python(step: Step, source: Source, history: list[Node]) -> li
 
 def _copies_weights(escape: Escape, history: list[Node]) -> bool:
     """A variable's own value left, and a variable behind the target was then given an array of that shape."""
-    behind = model.ancestors([escape.value])
     written = [node.inputs[1] for node in history if node.op in traits.ASSIGNMENTS and node.time > escape.time]
-    only_read = all(node.op in traits.COPIES or not node.inputs for node in behind)
-    return only_read and any(value.shape == escape.value.shape for value in written)
+    return model.is_only_read(escape.value) and any(value.shape == escape.value.shape for value in written)
 
 
 def _trip(escape: Escape, history: list[Node]) -> Evidence:

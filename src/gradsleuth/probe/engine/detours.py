@@ -15,7 +15,7 @@ from .. import arrays, thresholds, traits
 from ..arrays import Array
 from ..compat.tensors import to_numpy
 from ..records import Site
-from ..records.evidence import STATE, TERM, Detour, EarlyDetour, Evidence, Heading, Link, Trip
+from ..records.evidence import COPY, TERM, Detour, EarlyDetour, Evidence, Heading, Link, Trip
 from ..step import model
 from ..step.model import Escape, Value
 from ..step.span import Span, span_of
@@ -90,24 +90,21 @@ def suspect(oracle: Oracle) -> Detour | None:
         scale,
         arrays.encode([to_numpy(value.tensor) for value in constants]),
         arrays.encode([to_numpy(cotangents[v]) if v in cotangents else np.zeros(v.shape or ()) for v in constants]),
-        [_role(value, inside, judge) for value in constants],
+        [
+            COPY if _from_copied_weights(v, inside) else judge.of(v, [e.value for e in inside if e.time < v.time])
+            for v in constants
+        ],
         [source.name for source in side.sources],
         {source.name: listed(gradient) for source, gradient in oracle.gradients.items()} if entries else None,
     )
 
 
-def _role(constant: Value, escapes: list[Escape], judge: Roles) -> str:
-    """What a second model computes from a copy of the weights is held fixed, as in a target network."""
-    earlier = [escape.value for escape in escapes if escape.time < constant.time]
-    weights = [
-        value.array()
-        for value in earlier
-        if all(n.op in traits.COPIES or not n.inputs for n in model.ancestors([value]))
-    ]
+def _from_copied_weights(constant: Value, escapes: list[Escape]) -> bool:
+    """What a second model computes from a copy of the weights is meant to be fixed, as in a target network."""
+    weights = [escape.value.array() for escape in escapes if model.is_only_read(escape.value)]
     behind = model.ancestors([constant], through_writes=True, since=escapes[0].time)
     written = (node.inputs[1].array() for node in behind if node.op in traits.ASSIGNMENTS)
-    copied = any(np.array_equal(given, weight) for given in written if given is not None for weight in weights)
-    return STATE if copied else judge.of(constant, earlier)
+    return any(np.array_equal(given, weight) for given in written if given is not None for weight in weights)
 
 
 def suspect_before_the_tape(span: Span) -> EarlyDetour | None:

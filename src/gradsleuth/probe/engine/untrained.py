@@ -87,12 +87,13 @@ def _flags(
         found = _suspicion("frozen", why, idle, weights, weights[0].frozen_at)
         found.remedies = [Remedy("thaw", weights=[weight.number for weight in weights])]
         yield found
-    thawed = still(weight for taken in fits if taken.fit for weight in taken.fit.trainable if weight.thawed_at)
+    flagged = [(taken.fit, weight) for taken in fits if taken.fit for weight in taken.fit.thawed]
+    thawed = still(weight for fit, weight in flagged if weight in fit.trainable)
     for weights in _by(lambda weight: weight.thawed_at, thawed):
         since = [taken for taken in fits if taken.fit and weights[0] in taken.fit.trainable]
         why = "This makes the weights trainable, but the model goes on with the training step that it built before."
         yield _suspicion("not_recompiled", why, since, weights, weights[0].thawed_at)
-    overruled = still(weight for taken in fits if taken.fit for weight in taken.fit.frozen if weight.thawed_at)
+    overruled = still(weight for fit, weight in flagged if weight in fit.frozen)
     for weights in _by(lambda weight: weight.thawed_at, overruled):
         why = "This makes the layer trainable, but the model around it is frozen, and so lists none of its weights."
         yield _suspicion("frozen_parent", why, fits, weights, weights[0].thawed_at)

@@ -130,7 +130,8 @@ def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
 @carry_out.register(Inspect)
 def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     span = span_of(scene.step)
-    seen, python = scene.observation, digest_of(modes.outline(scene.step, with_backward_pass=True))
+    seen, outline = scene.observation, modes.outline(scene.step, with_backward_pass=True)
+    python = [digest_of([(op.op, op.site, [c.text for c in op.constants]) for op in outline]), digest_of(outline)]
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
     if span.hides_ops and not chosen and not custom_gradients.check(span, scene.random):
         yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes)

@@ -12,6 +12,7 @@ import threading
 from typing import Any, Iterator
 
 import tensorflow as tf
+from tensorflow.python.framework import random_seed
 from tensorflow.python.ops import gen_random_ops
 
 from ..compat import graphs, tensors
@@ -48,6 +49,10 @@ def install(hooks: Hooks, replace: bool) -> None:
         return (stand_in if replace else original)(*args, **kwargs)
 
     hooks.around(FunctionCall, in_function)
+    if replace:  # Op by op, each draw would move on the seeds that the draws outside the function get.
+        hooks.wrap(random_seed, "get_seed")(
+            lambda original, op_seed: original(1 if depth.calls and op_seed is None else op_seed)
+        )
     for module, name, stand_in in (
         (gen_random_ops, "random_uniform", numbers.uniform),
         (gen_random_ops, "random_uniform_int", numbers.integers),

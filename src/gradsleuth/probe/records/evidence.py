@@ -11,6 +11,7 @@ Packed = str  # Arrays, as `arrays.encode` writes them.
 
 # What a constant does in a target, as `engine/roles.py` finds it.
 TERM, TARGET, FACTOR, STATE, PART = "term", "target", "factor", "state", "part"
+COPY = "copy"  # Computed from a copy of the weights.
 DELIBERATE = (TARGET, FACTOR, STATE)
 
 
@@ -156,7 +157,8 @@ class Inspection(Record):
     broadcasts: list[Evidence]
     principal: bool = True  # A first or last step, or a new path. Only those have the lists.
     losses: list[Evidence] = field(default_factory=list)
-    python: str = ""  # A digest of what Python decides inside the functions: their path and their constants.
+    # Digests of what Python decides inside the functions: their path and numbers, and the same with their arrays.
+    python: list[str] = field(default_factory=list)
     sizes: list[float] = field(default_factory=list)  # As `Observation.sizes`.
 
 

@@ -67,6 +67,7 @@ class Fit:
     optimizer: Optimizer | None
     trainable: list[Weight]
     frozen: list[Weight]  # The others that a line of the script froze or thawed.
+    thawed: list[Weight] = field(default_factory=list)  # Those that had been made trainable when it began.
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any, Callable, Iterable
 
+from .. import traits
 from ..arrays import Array
 from ..compat import tensors
 from ..records import Caller, Site
@@ -186,6 +187,11 @@ class Step:
 
 def shape_text(shape: Iterable[int]) -> str:
     return str(tuple(shape))
+
+
+def is_only_read(value: Value) -> bool:
+    """Whether it is a variable's own value, with nothing computed from it."""
+    return all(node.op in traits.COPIES or not node.inputs for node in ancestors([value]))
 
 
 def ancestors(
