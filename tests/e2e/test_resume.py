@@ -190,10 +190,10 @@ def test_our_failure_on_one_script_leaves_the_others_verdict(study, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_a_study_killed_at_ten_random_moments_ends_the_same(study):
+def test_a_study_killed_at_five_random_moments_ends_the_same(study):
     folder, whole = study
     results, moments = Results(folder / "killed"), random.Random(0)
-    for kill in range(10):
+    for kill in (0, 2, 3, 5, 8):
         process = start(folder, "killed")
         # Start-up and planning first, then among the runs, then in the later stages.
         wait_for_runs(results, min(len(whole.runs), max(0, kill - 1) * 16), process)

@@ -7,7 +7,7 @@ from tests.support import ROOT, SNAKEMAKE, Results, command
 
 pytestmark = pytest.mark.slow
 
-SMALLER = ("matrix={seed: [0, none]}", "cross=[seed, device]", "cold_control=off")
+SMALLER = ("matrix={seed: [0, none], mode: [as_written, xla]}", "cross=[seed, device]", "cold_control=off")
 
 
 def snakemake(folder, *words):

@@ -105,6 +105,9 @@ class Blobs:
             for key, offset, length in index_blobs(path)
         }
 
+    def get(self, key: str) -> bytes | None:
+        return read_blob(*self.places[key]) if key in self.places else None
+
 
 class ShardWriter:
     def __init__(self, folder: Path, kind: str) -> None:

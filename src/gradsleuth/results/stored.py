@@ -34,7 +34,7 @@ class StoredScenario:
         for rows in self.rows.values():
             settle_outcomes(rows)
         self._blobs = store.Blobs(self.shards)
-        self._unpacked = functools.lru_cache(maxsize=64)(lambda place: arrays.unpack(store.read_blob(*place)))
+        self._unpacked = functools.lru_cache(maxsize=64)(lambda key: arrays.unpack(self._blobs.get(key) or b""))
 
     def set_aside(self, planned: list[PlannedRun]) -> dict[str, Row]:
         """Takes out the rows of these runs, and gives them by key."""
@@ -63,8 +63,7 @@ class StoredScenario:
         return list(dict.fromkeys(Place.of(run.setting) for run in self.plan.runs))
 
     def values(self, key: str) -> list[Array] | None:
-        place = self._blobs.places.get(key)
-        return self._unpacked(place) if place else None
+        return self._unpacked(key) if key in self._blobs.places else None
 
 
 def _plan_in(file: Path) -> ScenarioPlan:
