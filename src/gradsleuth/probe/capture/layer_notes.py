@@ -21,6 +21,7 @@ class LayerNotes:
         self._weights = weights
         self._history = history
         self._declared: dict[int, tuple[Any, Penalty]] = {}
+        self._penalised: list[tuple[Penalty, Any]] = []  # Keras may give a variable its value only later.
         self._added: dict[int, tuple[Any, Penalty]] = {}
         self._modal: dict[int, tuple[Any, ModalLayer]] = {}
         self._penalties_read = False
@@ -34,7 +35,7 @@ class LayerNotes:
         if id(event.regularizer) not in self._declared:
             penalty = Penalty(f"the {type(event.regularizer).__name__} regulariser", self._sites.here(), [])
             self._declared[id(event.regularizer)] = event.regularizer, penalty
-        self._declared[id(event.regularizer)][1].weights += self._weights.all_of([event.variable])
+        self._penalised.append((self._declared[id(event.regularizer)][1], event.variable))
 
     def _computed(self, event: PenaltyComputed) -> None:
         if not isinstance(event.value, tf.Tensor):
@@ -68,6 +69,8 @@ class LayerNotes:
         # An added loss need not depend on a weight, so a backward pass that misses it proves nothing.
         if not self._penalties_read:
             self._history.penalties += [penalty for _, penalty in self._added.values()]
+        for penalty, variable in self._penalised:
+            penalty.weights += self._weights.all_of([variable])
         for regularizer, penalty in self._declared.values():
             variables = [self._weights.variable(weight) for weight in penalty.weights]
             live = [variable for variable in variables if tensors.is_eager(getattr(variable, "_handle", None))]

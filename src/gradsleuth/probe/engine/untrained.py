@@ -100,7 +100,7 @@ def _flags(
 
 
 def _made_anew(steps: list[Taken], trained: set[Weight], history: History) -> list[Suspicion]:
-    """Each step has weights of its own, at their random start, while the rest of the training carries on."""
+    """Each step has weights of its own, at their start, while the rest of the training carries on."""
     uses: dict[Weight, list[Taken]] = {}
     for taken in history.taken if len(steps) > thresholds.AGAIN_AND_AGAIN else ():
         for weight in (*taken.norms, *taken.others):
@@ -118,12 +118,12 @@ def _made_anew(steps: list[Taken], trained: set[Weight], history: History) -> li
     shared = any(len({id(uses[w][0]) for w in o.updated if w in uses}) > 1 for o in history.optimizers)
     fresh = [weight for weight in uses if weight.born and is_fresh(weight)]
     groups = _by(lambda weight: weight.site and (weight.site.file, weight.site.line), fresh)
-    groups = [group for group in groups if _is_redrawn(group, uses, steps)]
+    groups = [group for group in groups if _starts_afresh(group, uses, steps, lasting)]
     if not groups or not (lasting or trained.intersection(fresh)):
         return []
     latest = [weight for group in groups for weight in group if uses[weight][0] is uses[group[-1]][0]]
     count = len({uses[weight][0].step for weight in groups[0]})
-    detail = f"In {len(steps)} steps this line made them {count} times, each time at new random values."
+    detail = f"In {len(steps)} steps this line made them {count} times, each time at their starting values."
     evidence = Evidence("untrained_variable", "made_anew", detail, steps[-1].id, site=groups[0][0].site)
     evidence.sources = [weight.name for weight in latest]
     evidence.related = list(filter(None, [steps[-1].site, *(group[0].site for group in groups)]))
@@ -133,8 +133,10 @@ def _made_anew(steps: list[Taken], trained: set[Weight], history: History) -> li
     return [Suspicion(evidence, f"each step makes {names_of(latest)} anew, so no update lasts")]
 
 
-def _is_redrawn(group: list[Weight], uses: dict[Weight, list[Taken]], steps: list[Taken]) -> bool:
+def _starts_afresh(group: list[Weight], uses: dict[Weight, list[Taken]], steps: list[Taken], lasting: bool) -> bool:
+    """From new draws, or in a layer such as a normalisation from constants. Other equal values may be a copy."""
     in_steps = {uses[weight][0].step for weight in group}
     varied = [weight for weight in group if weight.initial.size > 1 and weight.initial.std() > 0]
     draws = {weight.initial.tobytes() for weight in varied}
-    return len(in_steps) >= len(steps) - 1 and len(draws) >= len(in_steps)
+    constant = lasting and not varied and all(weight.by_layer and weight.in_tape for weight in group)
+    return len(in_steps) >= len(steps) - 1 and (constant or len(draws) >= len(in_steps))
