@@ -8,6 +8,7 @@ from typing import Any, Iterator
 
 import tensorflow as tf
 
+from .. import traits
 from ..compat import graphs, tensors
 from ..hooks.events import CompiledCall, SessionRun
 from ..hooks.patching import Hooks
@@ -39,9 +40,17 @@ class GraphFailures:
                 # An inlined function puts its call's name before its ops, and a loop its own.
                 made = graphs.ops_between(graph, start, end)
                 op = next((op for op in reversed(made) if f"/{op.name}/" in f"/{name}/"), None)
+                if op is None and isinstance(event.error, tf.errors.UnimplementedError):
+                    op = _call_that_hands_over_lists(made, name)
                 if op is not None:
                     counted = isinstance(event, SessionRun) and request.key in self._in_session
                     turn = self._in_session[request.key] if counted else self._observer.next_step(request)
                     with tensors.our_work():
                         self._observer.raised(dataclasses.replace(request, failed_op=op), event.error, turn)
                     return
+
+
+def _call_that_hands_over_lists(backward: list[Any], name: str) -> Any:
+    """A loop in a called function keeps its values in lists only for the backward pass, and XLA cannot return them."""
+    makers = (given.op for op in backward for given in op.inputs if given.dtype == tf.variant)
+    return next((op for op in makers if op.type in traits.CALLS and f"/{name}".endswith(f"/{op.name}")), None)

@@ -35,6 +35,7 @@ class Tracing:
 
     digests: bool = False
     non_finite: bool = False
+    keeps_xla: bool = False
     callers: bool = False
 
 

@@ -65,7 +65,7 @@ class Steps:
     def _failed_op(self, request: Request) -> Node | None:
         if request.failed_op is not None:
             stamp = self.recorder.stamps.get(request.failed_op)
-            return stamp and stamp.forward
+            return stamp and (stamp.forward or (stamp if stamp.op in traits.CALLS else None))
         failure = self._backward.failure
         return failure[1] if failure and request.call.error else None
 

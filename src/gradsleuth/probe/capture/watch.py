@@ -62,9 +62,9 @@ def trace(
     _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
     if limits.equal_draws:
         equal_draws.install(hooks, replace=True)
-    if compiled:
+    if compiled and not tracing.keeps_xla:
         _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
-    else:
+    if not compiled:
         functions.run_functions_eagerly(hooks, op_by_op)
         functions.interpret_concrete_functions(hooks, lambda: bool(tapes.recording))
     return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites))

@@ -97,11 +97,11 @@ def device_of_gradient_ops(partitions: list[Any]) -> str:
 
 def count_ops() -> int:
     """How many ops have been added to the graph that is being built."""
-    return 0 if tf.executing_eagerly() else int(tensors.current_graph().version)
+    return 0 if tf.executing_eagerly() else len(tensors.current_graph().get_operations())
 
 
 def ops_between(graph: Any, start: int, end: int) -> list[Any]:
-    return [op for op in graph.get_operations() if start < op._id <= end]
+    return list(graph.get_operations()[start:end])
 
 
 def graph_elements(graph: Any, structure: Any) -> list[Any]:

@@ -84,6 +84,7 @@ def tracing_for(search: Search[Any]) -> Tracing:
     return Tracing(
         digests=isinstance(search, Export) and search.with_history,
         non_finite=isinstance(search, FindNonFinite),
+        keeps_xla=isinstance(search, FindFailure),
         callers=isinstance(search, (FindCuts, FindDeadSignal)),
     )
 
