@@ -16,7 +16,6 @@ from .. import arrays
 from ..capture.recorder import Tracing
 from ..engine import (
     census,
-    custom_gradients,
     cuts,
     dead,
     detours,
@@ -134,7 +133,8 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     seen, outline = scene.observation, modes.outline(scene.step, with_backward_pass=True)
     python = [digest_of([(op.op, op.site, [c.text for c in op.constants]) for op in outline]), digest_of(outline)]
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
-    if span.hides_ops and not chosen and not custom_gradients.check(span, scene.random):
+    # Behind a loop, a custom gradient gets an upstream that only the unrolled step shows.
+    if span.hides_ops and not chosen and not any(node.custom and node.custom.defined_at for node in span.nodes):
         yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes)
         return
     span = scene.open_span()

@@ -61,7 +61,7 @@ def span_of(step: Step, held: Collection[Node] = ()) -> Span:
         feeding = [value for value in node.inputs if value in live and node.time > since.get(value, 0)]
         if not feeding or not step.recorded(node) or node.op in traits.SHAPE_ONLY or node in held:
             continue
-        if node.op == traits.READ and tensors.is_resource(node.inputs[0].dtype):
+        if node.op == traits.READ and node.inputs[0] in sources and tensors.is_resource(node.inputs[0].dtype):
             span.entries[node.outputs[0]] = sources[node.inputs[0]]
         elif (node.op in traits.STOPS and not node.in_custom) or (
             node.op in traits.DRAWS and (node.in_custom or not op_calls.has_gradient(node.op))
