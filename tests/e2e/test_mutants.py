@@ -8,6 +8,7 @@ from tests.support import MINIMAL, check, write_scenario
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mutants")]
 
 CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(mutants.STYLES, mutants.FAULTS, strict=True)]
+CHOSEN += [mutants.make(0, "v1", "sign"), mutants.make(10, "v1", "scale")]  # At one step, with a loop and without.
 
 
 @pytest.fixture(scope="module")

@@ -133,11 +133,13 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     seen, outline = scene.observation, modes.outline(scene.step, with_backward_pass=True)
     python = [digest_of([(op.op, op.site, [c.text for c in op.constants]) for op in outline]), digest_of(outline)]
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
-    # Behind a loop, a custom gradient gets an upstream that only the unrolled step shows.
-    if span.hides_ops and not chosen and not any(node.custom and node.custom.defined_at for node in span.nodes):
+    # A graph does not tell a custom gradient's inputs from its outputs, so only the unrolled step can try it alone.
+    customs = any(node.op == "IdentityN" and node.custom and node.custom.defined_at for node in span.nodes)
+    if span.hides_ops and not chosen and not customs:
         yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes)
         return
-    span = scene.open_span()
+    unrolled = scene.unroll() if span.hides_ops or customs else None
+    span, chosen = (span_of(unrolled), chosen) if unrolled else (span, chosen or customs)
     principal = scene.selection.takes_a_new_path(seen.call, span) or seen.id in search.ends
     ops, broadcasts = (census.used_ops(scene.step, scene.random), census.broadcasts(span)) if principal else ([], [])
     losses.weigh_broadcasts(span, broadcasts)
