@@ -38,7 +38,8 @@ class StoredScenario:
 
     def set_aside(self, planned: list[PlannedRun]) -> dict[str, Row]:
         """Takes out the rows of these runs, and gives them by key."""
-        keys, taken = {run.key for run in planned}, {}
+        keys = {run.key for run in planned}
+        taken: dict[str, Row] = {}
         for rows in (self.rows[variant] for variant in {run.variant for run in planned}):
             taken |= {row.planned.key: row for row in rows if row.planned.key in keys}
             rows[:] = [row for row in rows if row.planned.key not in keys]

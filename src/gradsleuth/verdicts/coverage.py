@@ -111,7 +111,7 @@ def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
 def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[str]:
     lines, watched = [], [row.run.watched.steps for row in rows if row.run.watched]
     usable = [row for row in rows if row.usable and not row.planned.until_end]
-    whole = [row for row in usable if row.is_whole] or usable
+    whole = [row for row in usable if row.is_whole]
     if whole:
         looked = f"Observed gradient {_steps(whole)}"
         stopped = any(row.run.stopped for row in whole)

@@ -101,7 +101,8 @@ class Script(Record):
     @property
     def may_set_variables(self) -> bool:
         """Only a hint, to share an import by: a fork that finds other variables starts again, cold."""
-        return any("environ" in text or "dotenv" in text for text in self.files.values())
+        lines = (line for text in self.files.values() for line in re.findall(r"(?m)^.*(?:environ|dotenv).*", text))
+        return any("TF_CPP_MIN_LOG_LEVEL" not in line for line in lines)  # That one changes no result.
 
 
 @dataclass

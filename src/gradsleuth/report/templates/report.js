@@ -21,7 +21,7 @@ const PAGE = 50;
 const AXES = ["env", "device", "seed", "mode", "determinism", "threads", "onednn", "tf32"];
 const FILTERS = ["scenario", "variant", ...AXES, "outcome", "faults"];
 const NUMBERS = ["repeat", "grad_norm", "rel_distance", "ulp_distance", "seconds"];
-const COLUMNS = ["scenario", "variant", ...AXES, "repeat", "outcome", "faults", "digest", ...NUMBERS.slice(1), "reason"];
+const COLUMNS = ["scenario", "variant", ...AXES, "repeat", "extent", "draws", "outcome", "faults", "digest", ...NUMBERS.slice(1), "reason"];
 
 function parseCsv(text) {
   const rows = [[]];
