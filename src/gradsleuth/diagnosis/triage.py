@@ -13,7 +13,7 @@ from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import Subject, Wishes
 from gradsleuth.diagnosis.training import Follower
-from gradsleuth.plan.axes import AXES
+from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.study import Place
 from gradsleuth.probe import thresholds
 from gradsleuth.probe.records import DRAWS_IN_FUNCTIONS, MORE_STEPS, SETS_A_SEED, PlannedRun, Script, Setting
@@ -24,7 +24,6 @@ from gradsleuth.results.stored import StoredScenario
 
 # Faults that the runs of a later round may take back.
 PROVISIONAL = ("zero_gradient", "mismatch")
-_VARIED = [name for name in AXES if name not in ("env", "device", "seed")]
 
 
 def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Subject | None:
@@ -32,10 +31,6 @@ def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archiv
     rows = [row for row in stored.rows[script.variant] if row.usable and Place.of(row.setting) == place]
     wishes = Wishes(plan.thorough, plan.allow_unseeded)
     return Subject(script, rows, plan.limits, stored.values, lab.ask, wishes) if rows else None
-
-
-def _changes(setting: Setting) -> Setting:
-    return {name: setting[name] for name in _VARIED if setting[name] != AXES[name].untouched}
 
 
 class Triage:
@@ -87,7 +82,7 @@ class Triage:
         return [
             run
             for run in self._planned
-            if (run.setting["seed"], _changes(run.setting)) == (seed, changes or {})
+            if (run.setting["seed"], changes_of(run.setting)) == (seed, changes or {})
             and run.steps == (0 if whole else self._brief)
             and all(getattr(run, name) == value for name, value in kind.items())
             and run.cold == self._all_cold
@@ -139,7 +134,7 @@ class Triage:
 
     def _repeat(self, seed: str) -> list[PlannedRun]:
         """One more run as written, unless there are two and one of them is a fork."""
-        rows = [row for row in self._rows if row.setting["seed"] == seed and not _changes(row.setting)]
+        rows = [row for row in self._rows if row.setting["seed"] == seed and not changes_of(row.setting)]
         enough = len(rows) > 1 and any(row.planned.cold == self._all_cold for row in rows)
         return [] if enough else [run for run in self._runs(seed) if all(run is not row.planned for row in rows)][:1]
 
@@ -150,7 +145,7 @@ class Triage:
             yield from self._runs(seed)[:1]
         threads_tried = False
         for run in self._planned:
-            changes = _changes(run.setting)
+            changes = changes_of(run.setting)
             if run.setting["seed"] != seed or run.repeat or run.steps != self._brief or cannot_apply(run.setting):
                 continue
             if len(changes) > 1 or run.until_end or not self._is_telling(changes, row, subject):
@@ -206,7 +201,7 @@ class Triage:
             if lacks_values or (contrast.kind == "large" and "mismatch" in faults):
                 whole = lacks_values or not other.planned.steps
                 yield from self._both_sides(
-                    other.setting["seed"], _changes(other.setting), whole=whole, equal_draws=other.planned.equal_draws
+                    other.setting["seed"], changes_of(other.setting), whole=whole, equal_draws=other.planned.equal_draws
                 )
 
     def _both_sides(self, seed: str, changes: Setting, whole: bool, equal_draws: bool) -> Iterator[PlannedRun]:

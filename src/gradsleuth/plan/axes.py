@@ -86,6 +86,15 @@ def device_kind(device: str) -> str:
     return device.partition(":")[0]
 
 
+def changes_of(setting: Setting) -> Setting:
+    """The values that differ from running the script as it is, apart from its place and seed."""
+    return {
+        name: value
+        for name, value in setting.items()
+        if name not in ("env", "device", "seed") and value != AXES[name].untouched
+    }
+
+
 def describe(setting: Setting, skip: tuple[str, ...] = ()) -> str:
     """The parts of a setting that differ from running the script as it is."""
     changed = [

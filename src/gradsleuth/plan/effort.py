@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.plan import matrix
-from gradsleuth.plan.axes import AXES
+from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.config import Config
 from gradsleuth.probe.records import Setting
 
@@ -40,7 +40,7 @@ def slots(config: Config, settings: list[Setting], controls: int, thorough: bool
         yield Slot(control, config.repeats + number, True, brief if controls == 1 else 0, lean=not thorough)
     for setting in settings:
         seeds_only = setting["seed"] in ("none", control["seed"])
-        changed = {name for name, axis in AXES.items() if setting[name] != axis.untouched} - {"env", "device", "seed"}
+        changed = changes_of(setting).keys()
         opens_a_place = not changed and setting["seed"] == control["seed"] and not (controls and setting == control)
         for steps in dict.fromkeys((brief, 0)):
             for repeat in range(config.repeats):

@@ -103,13 +103,12 @@ def _distinct_names(paths: list[Path]) -> list[str]:
 
 
 def _load_script(name: str, path: Path, args: list[str]) -> Scenario:
+    variant = path.stem
     if path.name.startswith(MODULE):
-        name = path.name.removeprefix(MODULE)
-        file = ScenarioFile(format=1, variants={name: Variant(script=path.name, args=args)})
-        return Scenario(name=name, folder=path.parent, file=file)
-    if path.suffix.lower() not in (*SCRIPT_SUFFIXES, ".pyw", ""):
+        name = variant = path.name.removeprefix(MODULE)
+    elif path.suffix.lower() not in (*SCRIPT_SUFFIXES, ".pyw", ""):
         raise InputError(f"{path}: expected a Python script, a notebook or a scenario folder.")
-    file = ScenarioFile(format=1, variants={path.stem: Variant(script=path.name, args=args)})
+    file = ScenarioFile(format=1, variants={variant: Variant(script=path.name, args=args)})
     return Scenario(name=name, folder=path.parent, file=file)
 
 

@@ -33,7 +33,6 @@ class StoredScenario:
             self.rows[run.variant].append(self.row_of(run, lines.pop(run.key, None)))
         for rows in self.rows.values():
             settle_outcomes(rows)
-        self._blobs = store.Blobs(self.shards)
         self._unpacked = functools.lru_cache(maxsize=64)(lambda key: arrays.unpack(self._blobs.get(key) or b""))
 
     def set_aside(self, planned: list[PlannedRun]) -> dict[str, Row]:
@@ -62,6 +61,10 @@ class StoredScenario:
     @functools.cached_property
     def places(self) -> list[Place]:
         return list(dict.fromkeys(Place.of(run.setting) for run in self.plan.runs))
+
+    @functools.cached_property
+    def _blobs(self) -> store.Blobs:
+        return store.Blobs(self.shards)
 
     def values(self, key: str) -> list[Array] | None:
         return self._unpacked(key) if key in self._blobs.places else None

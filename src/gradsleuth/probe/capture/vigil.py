@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 
 from ..hooks.events import RunEnding
@@ -33,7 +32,7 @@ class Vigil:
 
     def is_news(self, seen: Observation) -> bool:
         """Takes every step. A new None is news, and so is a NaN and the recovery from one."""
-        loss, norm = seen.target or 0.0, math.sqrt(sum(g.norm * g.norm for g in seen.gradients))
+        loss, norm = seen.sizes
         call = self._calls.setdefault(seen.call, _Call(loss, norm))
         self._steps = max(self._steps, seen.step)
         missing = tuple(gradient.digest is None for gradient in seen.gradients)

@@ -56,9 +56,8 @@ class Inspect(Search[Inspection], Record):
 
     ends: list[str] = field(default_factory=list)
     steps: int = 1  # Of the longest loop.
-    routine: list[str] = field(
-        default_factory=list
-    )  # Steps that run the same ops as an earlier one, whatever the data.
+    # Steps that run the same ops as an earlier one, whatever the data.
+    routine: list[str] = field(default_factory=list)
 
 
 @dataclass
