@@ -31,7 +31,7 @@ lint: env
 	$(BIN)/lint-imports
 
 format: env
-	$(BIN)/ruff check --fix --quiet .
+	$(BIN)/ruff check --fix --quiet --ignore E501 .
 	$(BIN)/ruff format --quiet .
 	$(BIN)/snakefmt Snakefile workflow/rules
 

@@ -17,6 +17,10 @@ include: "workflow/rules/aggregate.smk"
 include: "workflow/rules/report.smk"
 
 
+onstart:
+    ending.refuse_unless_accepted(study)
+
+
 onsuccess:
     ending.summarise_at_exit(folder)
 

@@ -32,7 +32,7 @@ dependencies:
       - nvidia-cuda-nvcc-cu12==12.9.86
       - nvidia-cuda-nvrtc-cu12==12.9.86
       - nvidia-cuda-runtime-cu12==12.9.79
-      - nvidia-cudnn-cu12==9.29.0.40
+      - nvidia-cudnn-cu12==9.10.2.21 # The last that supports Volta, such as the V100.
       - nvidia-cufft-cu12==11.4.1.4
       - nvidia-curand-cu12==10.3.10.19
       - nvidia-cusolver-cu12==11.7.5.82

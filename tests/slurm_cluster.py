@@ -33,8 +33,8 @@ MinJobAge=3600
 KillWait=5
 ReturnToService=2
 GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:first:1,gpu:second:1
-PartitionName=cpu Nodes={host} Default=YES State=UP
+NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:first:1,gpu:v100-32gb:1 Features=fast,new
+PartitionName=cpu Nodes={host} Default=YES MaxTime=60 State=UP
 PartitionName=gpu Nodes={host} State=UP
 """
 
@@ -91,7 +91,7 @@ def running():
         (home / "gpu0").symlink_to("/dev/null")
         (home / "gpu1").symlink_to("/dev/zero")
         (home / "gres.conf").write_text(
-            f"Name=gpu Type=first File={home}/gpu0\nName=gpu Type=second File={home}/gpu1\n"
+            f"Name=gpu Type=first File={home}/gpu0\nName=gpu Type=v100-32gb File={home}/gpu1\n"
         )
         # Snakemake drops SLURM_CONF before it calls srun inside a job.
         (home / "bin" / "srun").write_text(

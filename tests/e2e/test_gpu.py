@@ -1,22 +1,22 @@
 """The GPU path. `make verify-gpu` runs the marked tests; the rest checks its parts on a CPU."""
 
-import json
 import os
 import sys
 
 import numpy as np
 import pytest
 
-from gradsleuth.probe import machine
+from gradsleuth.probe import cards
 from tests.e2e.test_observing import DATA, MODES, SCRIPTS, descent
-from tests.support import ROOT, check, command, write_scenario
+from tests.e2e.test_places import DROPOUT
+from tests.support import ROOT, check, command, write, write_scenario
 
 VARIANTS = ("tape", "loop", "keras_3", "v1")
 
 
 @pytest.fixture(scope="module")
 def on_gpu(tmp_path_factory):
-    if not machine.visible_cards():
+    if not cards.visible():
         (pytest.fail if os.environ.get("GRADSLEUTH_REQUIRE_GPU") else pytest.skip)(
             "needs an NVIDIA GPU that nvidia-smi lists"
         )
@@ -46,9 +46,7 @@ def test_every_mode_runs_on_the_gpu_with_the_right_values(on_gpu):
             steps = results.gradients(variant, device="gpu", mode=mode, tf32="off")
             np.testing.assert_allclose([values[0] for values in steps], list(descent()), rtol=1e-4)
         assert results.faults(variant) == []
-    assert all(
-        results.rows(device="gpu", outcome="ok").iloc[0][name] for name in ("gpu_model", "driver", "cuda", "cudnn")
-    )
+    assert all(results.rows(device="gpu", outcome="ok").iloc[0][name] for name in ("gpu_model", "driver"))
     assert set(results.rows(device="cpu", outcome="ok").effective_device) == {"cpu"}
 
 
@@ -63,24 +61,49 @@ def test_the_determinism_switch_makes_the_bias_gradient_repeat(on_gpu):
     assert set(results.rows(determinism="cudnn", outcome="ok").effective_device) == {"gpu"}
 
 
-PLACEMENT = """
-import json, tensorflow as tf
-from gradsleuth.probe.compat.graphs import collecting_partitions, device_of_gradient_ops
+@pytest.mark.gpu
+def test_a_fit_with_dropout_is_compared_between_the_devices(on_gpu, tmp_path):
+    results = on_gpu(write(tmp_path, {"fit.py": DROPOUT}) / "fit.py", None)
+    (devices,) = [one for one in results.script("fit")["comparisons"] if one["axis"] == "device"]
+    assert devices["verdict"] in ("identical", "rounding") and not results.findings("fit", symptom="mismatch")
 
-w = tf.Variable([1.0, 2.0])
 
-@tf.function
-def step():
-    with tf.GradientTape() as tape:
-        loss = tf.reduce_sum(tf.sin(w))
-    return tape.gradient(loss, w)
+AS_IF_ON_A_GPU = """
+import os, tensorflow as tf
+from pathlib import Path
+from gradsleuth.plan.config import Config
+from gradsleuth.probe.capture import watch
+from gradsleuth.probe.capture.sites import Sites
+from gradsleuth.probe.hooks.patching import Hooks
+from gradsleuth.probe.records import Observation, Placement
+from gradsleuth.probe.records.experiments import Launch
+from gradsleuth.probe.records.journal import Journal
+from gradsleuth.probe.worker import setup
+from tensorflow.python.eager import context
 
-with tf.device("CPU"), collecting_partitions() as partitions:
-    step()
-print(json.dumps(device_of_gradient_ops(partitions)))
+sites, limits, journal = Sites(*[Path.cwd()] * 3), Config().limits, Journal()
+setting = {"device": "gpu", "mode": "as_written", "determinism": "off", "tf32": "default"}
+with Hooks() as hooks:
+    setup.start(Launch(None, setting, limits), hooks, journal, sites)
+    print("devices listed:", context.context()._physical_devices is not None)
+
+with Hooks() as hooks:
+    watch.record(hooks, journal, sites, limits, "as_written", on_gpu=True)
+    w = tf.Variable([1.0, 2.0])
+
+    @tf.function
+    def steps():
+        for _ in tf.range(3):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sin(w))
+            w.assign_sub(tape.gradient(loss, w))
+
+    steps()
+print([getattr(entry, "device", "") for entry in journal.entries if isinstance(entry, (Observation, Placement))])
 """
 
 
-def test_placement_is_read_from_the_graph_that_ran(tmp_path):
-    process = command(sys.executable, "-c", PLACEMENT, cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"})
-    assert json.loads(process.stdout) == "cpu", process.stderr
+def test_cuda_waits_for_the_script_and_placement_does_not_wait_for_the_call(tmp_path):
+    write(tmp_path, {"a.py": AS_IF_ON_A_GPU})
+    process = command(sys.executable, "a.py", cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"})
+    assert process.stdout.splitlines() == ["devices listed: False", "['cpu', '', '', '']"], process.stderr

@@ -1,10 +1,8 @@
 """When a part of gradsleuth fails, or a difference is hard to see, the result is never an all-clear."""
 
-import sys
-
 import pytest
 
-from tests.support import MINIMAL, NO_CONTROL, check, write, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, check, write_scenario
 
 START = """
 import os, sys
@@ -94,23 +92,3 @@ def test_three_percent_after_a_rounding_difference_is_a_mismatch(results):
         "mismatch",
         "mode=eager changes the gradient by 3%, from step 3",
     )
-
-
-LATE_KERNEL = """
-for step in range(3):
-    factor = 2.0 if step == 2 and os.getenv("SIDE") else 1.0
-    with tf.GradientTape() as tape:
-        x = tf.nn.leaky_relu(tf.constant([-0.5, -3.0]) - step, factor)
-        loss = tf.reduce_sum(w * x)
-    tape.gradient(loss, w)
-"""
-
-
-def test_two_environments_are_traced_where_they_differ(tmp_path):
-    write(tmp_path, {"late.py": START + LATE_KERNEL, "other": f'#!/bin/sh\nSIDE=b exec "{sys.executable}" "$@"\n'})
-    (tmp_path / "other").chmod(0o755)
-    config = MINIMAL.replace("seed: none", "env: [current, ./other], seed: none") + "cross: [env]\n" + NO_CONTROL
-    results = check(tmp_path, "late.py", config=config)
-    (finding,) = results.findings("late", severity="fault")
-    assert (finding["symptom"], finding["op"], finding["line"]) == ("mismatch", "LeakyRelu", 11)
-    assert finding["message"].endswith("by 50%, from step 3")

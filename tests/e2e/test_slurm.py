@@ -44,7 +44,8 @@ def cancel_one(cluster, wanted):
 @pytest.fixture(scope="module")
 def submitted(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
-    config = MINIMAL.replace("device: cpu", "device: [cpu, gpu:first, gpu:second]") + SLURM
+    config = MINIMAL.replace("device: cpu", "device: [cpu, gpu:first, gpu:v100-32gb]")
+    config += SLURM.replace("{", "{constraint: fast&new, max_runtime: 15, ")
     write(folder, {"study.yaml": config + f"scenarios: {SCRIPT}\nresults: {folder / 'out'}\n"})
     words = [SNAKEMAKE, "--profile", eager_profile(folder), "--configfile", folder / "study.yaml"]
     with (
@@ -61,7 +62,8 @@ def test_jobs_go_to_their_partitions_with_their_gpus(submitted):
     requests = {
         (job["Partition"], job.get("TresPerJob", "").removeprefix("gres:").removeprefix("gres/")) for job in jobs
     }
-    assert requests == {("cpu", ""), ("gpu", "gpu:first:1"), ("gpu", "gpu:second:1")}
+    assert requests == {("cpu", ""), ("gpu", "gpu:first:1"), ("gpu", "gpu:v100-32gb:1")}
+    assert {job["Features"] for job in jobs} == {"fast&new"}
     assert all(job["Comment"].startswith(("rule_run", "rule_diagnose")) for job in jobs)
 
 
@@ -72,12 +74,12 @@ def test_a_cancelled_job_is_resubmitted_with_more(submitted):
         for job in jobs
         if job["Comment"] == cancelled["Comment"]
     ]
-    assert tries == [("CANCELLED", "1500M", "00:10:00"), ("COMPLETED", "3000M", "00:20:00")]
+    assert tries == [("CANCELLED", "1500M", "00:10:00"), ("COMPLETED", "3000M", "00:15:00")]
 
 
 def test_a_dummy_gpu_is_unusable_and_never_becomes_a_cpu_run(submitted):
     results, _, _ = submitted
-    for device in ("gpu:first", "gpu:second"):
+    for device in ("gpu:first", "gpu:v100-32gb"):
         rows = results.rows(device=device)
         assert (set(rows.outcome), set(rows.digest)) == ({"skipped"}, {""})
         assert all(
@@ -97,8 +99,26 @@ def test_cpu_results_equal_a_local_study(submitted, tmp_path):
     assert all("CUDA_VISIBLE_DEVICES=-1" in flags for flags in rows["flags"])
 
 
+@pytest.mark.parametrize(
+    ("config", "key", "said"),
+    [
+        ("slurm: {constraint: slow, mem_mb: 100}", "slurm.constraint", "Invalid feature specification"),
+        ("slurm: {cpu_partition: cpu, gpu_partition: gpus}", "slurm.gpu_partition", "Invalid partition name"),
+        ("slurm: {mem_mb: 99000}", "slurm.mem_mb", "Memory specification can not be satisfied"),
+        ("slurm: {runtime: 61}", "slurm.runtime", "the partition allows 60 minutes"),
+        ("matrix: {device: 'gpu:h100'}", "matrix.device", "Requested node configuration is not available"),
+    ],
+)
+def test_a_refused_submission_ends_at_once_with_the_key(cluster, submitted, tmp_path, config, key, said):
+    results = check(tmp_path, SCRIPT, "--profile", "slurm", config=config, env=cluster.env)
+    assert (results.process.returncode, results.folder.exists()) == (2, False)
+    assert all(part in results.process.stderr for part in ("study.yaml:1", said, f"Change `{key}`"))
+
+
 def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, submitted, tmp_path):
-    config = MINIMAL.replace("device: cpu", "device: [cpu, gpu]") + SLURM.replace("{", "{gres: 'gpu:{model}:1', ")
+    config = MINIMAL.replace("device: cpu", "device: [cpu, gpu]") + SLURM.replace(
+        "{", "{gres: 'gpu:{model}:1', extra: --constraint=fast, "
+    )
     write(tmp_path, {"study.yaml": config})
     words = [
         GRADSLEUTH,
@@ -114,7 +134,7 @@ def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, sub
     with subprocess.Popen(words, cwd=tmp_path, env=cluster.env, stdout=subprocess.DEVNULL) as workflow:
         lost = cancel_one(cluster, lambda job: job["Partition"] == "gpu")
     gap = Results(tmp_path / "out")
-    assert lost["TresPerNode"].endswith("gpu:1")
+    assert lost["TresPerNode"].endswith("gpu:1") and lost["Features"] == "fast"
     assert (workflow.returncode, gap.faults("c19")) == (1, [("wrong_gradient", "custom_gradient", 9)])
     assert set(gap.rows(device="gpu").outcome) == {"missing"}
     assert "its job was lost" in (gap.folder / "report.html").read_text()

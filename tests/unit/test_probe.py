@@ -1,9 +1,8 @@
 import io
 import os
-import threading
 from pathlib import Path
 
-from gradsleuth.probe import machine, store
+from gradsleuth.probe import store
 from gradsleuth.probe.capture.sites import Sites
 from gradsleuth.probe.hooks.seeding import mix
 
@@ -28,26 +27,6 @@ def test_a_shard_cut_at_any_byte_keeps_its_whole_records(tmp_path):
 def test_seeds_are_mixed_as_format_1_says():
     assert mix(0, 1234) == 121543227
     assert len({mix(axis, own) for axis in range(30) for own in range(30)}) == 900
-
-
-def test_local_jobs_never_share_a_card(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    cards = [machine.Card(str(n), f"GPU-{n}", "NVIDIA A100-SXM4", "550") for n in range(2)]
-    claimed = []
-
-    def third_job():
-        with machine.claim_card(cards) as card:
-            claimed.append(card)
-
-    waiting = threading.Thread(target=third_job)
-    with machine.claim_card(cards) as first:
-        with machine.claim_card(cards) as second:
-            waiting.start()
-            waiting.join(0.5)
-            assert (first, second, claimed) == (*cards, [])
-        waiting.join()
-    assert claimed == [second]
-    assert cards[0].is_model("a100") and not cards[0].is_model("v100")
 
 
 def test_only_the_users_own_files_are_sites(tmp_path):

@@ -13,7 +13,8 @@ from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.probe.records import Reset, Site
 from gradsleuth.probe.records.experiments import Lost
 from gradsleuth.results.ledger import GRADIENTS, Ledger, status_of
-from gradsleuth.results.rows import Row
+from gradsleuth.results.rows import Row, settle_outcomes
+from gradsleuth.verdicts import coverage
 
 
 def subject_of(loss, start=(1.0, 2.0)):
@@ -109,3 +110,13 @@ def test_a_module_that_forgets_the_ledger_or_raises_has_checked_nothing():
     for find in (lambda ledger: [], raising):
         entries = diagnose.guarded("non_finite", subject_of(tf.sin), find).ledger
         assert status_of(gradients.entries + entries) == "partly_checked"
+
+
+@pytest.mark.parametrize(("device", "outcome"), [("gpu", "ok"), ("cpu", "skipped"), ("", "skipped")])
+def test_only_a_confirmed_placement_counts_as_gpu(device, outcome):
+    (row,) = subject_of(tf.sin).rows
+    row.setting["device"], row.run.observations[0].device = "gpu", device
+    rows = [Row(row.planned, row.run)]
+    settle_outcomes(rows)
+    gaps = [entry.what for entry in coverage.ledger_of_runs(rows) if entry.state == "not_checked"]
+    assert (row.run.outcome, "gpu" in gaps) == (outcome, outcome == "skipped")

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import yaml
 from gradsleuth.cli import exits, progress
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options
-from gradsleuth.plan import config, environments, protection, scenario, upkeep
+from gradsleuth.plan import config, environments, protection, scenario, scheduling, upkeep
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Study
@@ -43,10 +44,12 @@ def run(options: Options) -> int:
         raise InputError("arguments after -- are for bare scripts. A scenario gives its own in scenario.yaml.")
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
+    if on_cluster:
+        scheduling.require_acceptance(study)
     folder.claim()
     for line in upkeep.prepare(study, options.fresh).lines:
         print(line, flush=True)
-    for line in protection.warnings(study):
+    for line in protection.warnings(study) + scheduling.unused_cards(study):
         print(line, file=sys.stderr)
     write_atomically(folder.data / "config.yaml", _portable(study))
     scratch.remove(folder.data / _SNAKEMAKES_TEMPORARY)
@@ -101,6 +104,7 @@ def _portable(study: Study) -> str:
     envs = [environments.absolute(e) if environments.is_path(e) else e for e in study.config.axes["env"]]
     values = study.config.model_dump() | {
         "scenarios": [str(path) for path in paths],
+        "slurm": study.config.slurm.model_dump(exclude_unset=True),
         "results": "..",  # Whatever the folder is called, and wherever it is moved.
         "matrix": study.config.axes | {"env": envs},
         "writable": [environments.absolute(one) for one in study.config.writable],
@@ -164,11 +168,19 @@ def _conclude(folder: ResultFolder, status: int, log: Path) -> int:
     )
     if status:
         print(f"Part of the workflow failed; the same command does what is missing. See {log}", file=sys.stderr)
-        for line in _job_errors(folder) or _last_words(log):
+        for line in _job_errors(folder) or _refusals(log) or _last_words(log):
             print(f"  {line}", file=sys.stderr)
     if not fresh:
         return NOT_ALL_CHECKED
     return terminal.print_summary(folder, brief=False).exit_code or (NOT_ALL_CHECKED if status else 0)
+
+
+def _refusals(log: Path) -> list[str]:
+    """What the first look at the cluster could not foresee, such as a retry with too much memory."""
+    messages = re.findall(
+        r"(?s)SLURM sbatch failed\. The error message was '(.*?)'\.\n", log.read_text(errors="replace")
+    )
+    return [f"SLURM refused a job: {' '.join(text.split())}. See `slurm` in the config." for text in set(messages)]
 
 
 def _last_words(log: Path) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from gradsleuth.plan import config, environments, pyproject, scenario, sources
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import machine
+from gradsleuth.probe import cards
 
 _ASK_FOR_WHOLE_RUNS = ("matrix", "cross", "repeats")
 
@@ -32,9 +32,11 @@ class Options:
         """The quick matrix, under pyproject.toml, under the user's config, under the command line."""
         own = config.read_layers(filter(None, [self.config]), below=pyproject.read(Path.cwd()))
         named = any(own.data.get(key) is not None for key in _ASK_FOR_WHOLE_RUNS)
-        devices = ["cpu", "gpu"] if on_cluster or machine.visible_cards() else ["cpu"]
+        devices = ["cpu", "gpu"] if on_cluster or cards.are_at_hand() else ["cpu"]
         quick: dict[str, Any] = {"results": "gradsleuth-results", "matrix": {"seed": ["0", "none"], "device": devices}}
         quick["thorough"] = named
+        if "gpu" in devices and not named:
+            quick["matrix"]["tf32"] = ["default", "off"]
         if devices == ["cpu"] and not (self.config and (named or self.keys.get("thorough"))):
             quick["cross"] = ["seed"]
         document = Document(quick).overlaid(own)

@@ -49,6 +49,7 @@ def trace_one_side(pair: Pair, place: str) -> None:
             _trace(dataclasses.replace(pair, contrast=contrast), side)
             if side == 0 and contrast.kind == "large":
                 _noise(dataclasses.replace(pair, contrast=contrast))
+                _between_compilers(dataclasses.replace(pair, contrast=contrast))
 
 
 def _judge(pair: Pair) -> Judgement:
@@ -58,13 +59,17 @@ def _judge(pair: Pair) -> Judgement:
     if contrast.at is None:
         return Judgement(pair, "identical")
     large = contrast.kind == "large"
+    if not large and pair.racing:
+        return Judgement(pair, "rounding", "The runs race, which hides what this setting does to the last bits.")
     if not large and not pair.subjects[0].wishes.thorough:
         return Judgement(pair, "rounding", "`--thorough` finds the first op that differs.")
     if large and reported_already(pair):
         return Judgement(pair, "mismatch")
     if large and math.isinf(contrast.relative) and contrast.at.loss_scaled and not pair.other.first_non_finite:
         return Judgement(pair, "not_compared", "loss scaling overflows at other steps")
-    cause = _between_modes(pair, large) if pair.axis == "mode" else _between_kernels(pair, large)
+    cause = _between_modes(pair, large) if pair.axis == "mode" else None
+    if pair.axis != "mode":
+        cause = (large and _between_compilers(pair)) or _between_kernels(pair, large)
     evidence = cause if isinstance(cause, Evidence) else None
     if not large:
         why = cause.reason if cause and not isinstance(cause, Evidence) else "tracing removes the difference"
@@ -82,9 +87,11 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "rounding", "No single op differs by more than rounding.")
     noise = _noise(pair)
     if isinstance(noise, Noise):
-        size = _noise_size(pair, noise)
-        if contrast.relative <= thresholds.NOISE_MARGIN * size:
-            return Judgement(pair, "rounding", f"Rounding alone moves this script's gradient {phrases.size(size)}.")
+        moves = f"moves this script's gradient {phrases.size(noise.size)}"
+        if noise.explains(contrast.relative):
+            return Judgement(pair, "rounding", f"{'Simulated TF32' if pair.has_tf32 else 'Rounding'} alone {moves}.")
+        if not noise.can_tell:
+            return Judgement(pair, "not_compared", f"rounding alone {moves}")
         if evidence:
             return Judgement(pair, "mismatch", evidence=evidence)
     failure = next((f" ({one.reason})" for one in (cause, noise) if isinstance(one, Failed)), "")
@@ -97,12 +104,7 @@ def _trace(pair: Pair, side: int) -> Trace | Failed:
 
 
 def _noise(pair: Pair) -> Noise | Failed:
-    return Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(), pair.at.id)
-
-
-def _noise_size(pair: Pair, noise: Noise) -> float:
-    tf32 = "on" in (pair.baseline.effective["tf32"], pair.other.effective["tf32"])
-    return max(noise.last_bits * (thresholds.TF32_NOISE if tf32 else 1), noise.from_float64 or 0.0)
+    return Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(pair.has_tf32), pair.at.id)
 
 
 def _between_kernels(pair: Pair, large: bool) -> Cause:
@@ -126,10 +128,20 @@ def _between_kernels(pair: Pair, large: bool) -> Cause:
     return Evidence("mismatch", "kernel", detail, op=tensor.op, site=tensor.site, path=divergence.path())
 
 
+def _executed(pair: Pair) -> set[str]:
+    rows = pair.baseline, pair.other
+    return {row.observations.get(pair.at.id, pair.at).executed.rpartition("+")[2] for row in rows}
+
+
+def _between_compilers(pair: Pair) -> Cause:
+    """Keras turns XLA on for a GPU and off for determinism. XLA also has other generators on each device."""
+    executed = _executed(pair)
+    return _between_modes(pair, True) if "xla" in executed and (len(executed) > 1 or pair.axis == "device") else None
+
+
 def _between_modes(pair: Pair, large: bool) -> Cause:
     tracer, at = Tracer(pair.subjects[0], pair.baseline), pair.at
-    executed = {row.observations.get(at.id, at).executed.rpartition("+")[2] for row in (pair.baseline, pair.other)}
-    compiler = next((mode for mode in ("xla", "graph", "session") if mode in executed), "graph")
+    compiler = next((mode for mode in ("xla", "graph", "session") if mode in _executed(pair)), "graph")
     if large:
         outlines = python_state.outlines(tracer, pair.steps_of_the_call[0], at.id)
         if isinstance(outlines, Failed):

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan.axes import AXES
+from gradsleuth.plan import effort
+from gradsleuth.plan.axes import AXES, describe
 from gradsleuth.probe.records import Observation
 from gradsleuth.results.contrast import Contrast
 from gradsleuth.results.rows import Group, Row
 
 ACROSS_PLACES = ("env", "device")
-_RANK = ("large", "not_kept", "small", "identical", "not_compared")
+_RANK = ("large", "not_kept", "small", "identical", "racing", "not_compared")
 
 
 @dataclass
@@ -26,6 +27,18 @@ class Pair:
     subjects: tuple[Subject, Subject]
     contrast: Contrast
     rows: list[Row]
+    racing: bool = False  # The repeats of a side differ, though only by rounding.
+
+    @property
+    def has_tf32(self) -> bool:
+        return "on" in (self.baseline.effective["tf32"], self.other.effective["tf32"])
+
+    @property
+    def conditions(self) -> str:
+        """What else the two sides were run under."""
+        skipped = (self.axis, *ACROSS_PLACES)
+        sides = dict.fromkeys(describe(row.setting, skip=skipped) for row in (self.baseline, self.other))
+        return " against ".join(sides) + ", at equal draws" * self.other.planned.equal_draws
 
     @property
     def value(self) -> str:
@@ -66,42 +79,70 @@ def across_places(subjects: list[Subject]) -> Iterator[tuple[Subject, list[Pair]
         same_device = [s for s in subjects[:index] if s.place.device == subject.place.device]
         axis, baseline = ("device", same_env[0]) if same_env else ("env", same_device[-1] if same_device else None)
         if baseline:
-            rows = itertools.product(_references(baseline), _references(subject))
-            groups = [
-                (baseline.group_of(a), subject.group_of(b)) for a, b in rows if a.setting["seed"] == b.setting["seed"]
-            ]
-            yield subject, [_paired(axis, (baseline, subject), *sides) for sides in groups]
+            yield subject, _between_places(axis, (baseline, subject))
+
+
+def _between_places(axis: str, subjects: tuple[Subject, Subject]) -> list[Pair]:
+    """Without races, TF32 and the draws of a compiler if that can be, and otherwise as written."""
+    first, second = map(_neutral_group, subjects)
+    neutral = [_paired(axis, subjects, first, second)] if first and second else []
+    if any(pair.contrast.compared for pair in neutral):
+        return neutral
+    sides = itertools.product(*map(_references, subjects))
+    plain = [_paired(axis, subjects, a, b) for a, b in sides if a.first.setting["seed"] == b.first.setting["seed"]]
+    return plain + neutral
+
+
+def _neutral_group(subject: Subject) -> Group | None:
+    groups = [group for group in subject.groups.values() if effort.is_neutral(group.first.planned)]
+    return min(groups, key=lambda group: group.first.setting["determinism"] != "on", default=None)
 
 
 def most_telling(pairs: list[Pair]) -> Pair:
     """The plainest of those that differ most in kind."""
-    return min(pairs, key=lambda pair: (_RANK.index(pair.contrast.kind), pair.subjects[0].plainness(pair.baseline)))
+
+    def rank(pair: Pair) -> int:
+        return _RANK.index("racing" if pair.racing and pair.contrast.kind == "small" else pair.contrast.kind)
+
+    return min(pairs, key=lambda pair: (rank(pair), pair.subjects[0].plainness(pair.baseline)))
 
 
-def _references(subject: Subject) -> list[Row]:
-    """The plainest run without a seed and the plainest with one."""
+def _references(subject: Subject) -> list[Group]:
+    """The plainest runs without a seed and the plainest with one."""
     sides = ([row for row in subject.own if (row.setting["seed"] == "none") == unseeded] for unseeded in (True, False))
-    rows = [subject.plainest(side) for side in sides if side]
-    return [row for row in rows if _why_unstable(subject, subject.group_of(row)) is None]
+    return [subject.group_of(subject.plainest(side)) for side in sides if side]
 
 
-def _why_unstable(subject: Subject, group: Group) -> str | None:
-    unseeded = group.first.setting["seed"] == "none"
-    # A race can hide in two runs, so one that shows under any seed disqualifies all runs that allow it.
+def _unrest(subject: Subject, group: Group) -> list[Group]:
+    """The groups that show that these runs may not repeat."""
+    if group.first.setting["seed"] == "none" and not subject.repeats_as_written:
+        return [group, *subject.varying]
+    # A race can hide in two runs, so one that shows under any seed counts against all runs that allow it.
     races = [g for g in subject.varying if g.first.setting["seed"] != "none"]
-    racy = any(g.varies_only_when_cold or g.first.effective["determinism"] == "on" for g in races) or (
-        races and group.first.effective["determinism"] != "on"
-    )
-    if group.divergence or racy or (unseeded and not subject.repeats_as_written):
-        return "the runs do not repeat"
-    return None
+    cured = group.first.effective["determinism"] == "on"
+    lasting = [g for g in races if not cured or g.varies_only_when_cold or g.first.effective["determinism"] == "on"]
+    return lasting + [group] * bool(group.divergence)
+
+
+def _only_rounds(subject: Subject, group: Group) -> bool:
+    """As most races on a GPU do. They cannot pass for a mismatch, nor hide one."""
+    if group.divergence is None or group.varies_only_when_cold or group.first.setting["seed"] == "none":
+        return False
+    return subject.contrast(group.divergence.base, group.divergence.other).kind == "small"
 
 
 def _paired(axis: str, subjects: tuple[Subject, Subject], baseline: Group, other: Group) -> Pair:
-    unstable = _why_unstable(subjects[0], baseline) or _why_unstable(subjects[1], other)
-    base = baseline.like(other.first)
-    contrast = Contrast("not_compared", reason=unstable) if unstable else subjects[0].contrast(base, other.first)
-    return Pair(axis, base, other.first, subjects, contrast, other.rows)
+    sides = [
+        (subject, group, _unrest(subject, group)) for subject, group in zip(subjects, (baseline, other), strict=True)
+    ]
+    unstable = [group for subject, group, unrest in sides if not all(_only_rounds(subject, one) for one in unrest)]
+    base, racing = baseline.like(other.first), any(unrest for _, _, unrest in sides)
+    if unstable:
+        side = f" under {axis}={unstable[0].first.setting[axis]}" if len(unstable) == 1 else ""
+        contrast = Contrast("not_compared", reason=f"the runs do not repeat{side}")
+    else:
+        contrast = subjects[0].contrast(base, other.first)
+    return Pair(axis, base, other.first, subjects, contrast, other.rows, racing)
 
 
 def reported_already(pair: Pair) -> bool:

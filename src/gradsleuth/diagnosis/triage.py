@@ -13,6 +13,7 @@ from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import Subject, Wishes
 from gradsleuth.diagnosis.training import Follower
+from gradsleuth.plan import effort
 from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.study import Place
 from gradsleuth.probe import thresholds
@@ -24,6 +25,7 @@ from gradsleuth.results.stored import StoredScenario
 
 # Faults that the runs of a later round may take back.
 PROVISIONAL = ("zero_gradient", "mismatch")
+_CHANGE_THE_COMPILER = {"mode", "determinism"}  # Keras gives up XLA under determinism.
 
 
 def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Subject | None:
@@ -42,7 +44,8 @@ class Triage:
         self._ready = stored.set_aside([run for run in plan.on_demand if self._is_ours(run)])
         self._all_cold = all(run.cold for run in self._planned)
         self._brief = max(run.steps for run in self._planned)
-        self._seed = next((run.setting["seed"] for run in self._planned if run.setting["seed"] != "none"), "none")
+        seeds = (run.setting["seed"] for run in self._planned if not run.equal_draws)
+        self._seed = next((seed for seed in seeds if seed != "none"), "none")
 
     def _is_ours(self, run: PlannedRun) -> bool:
         return run.variant == self._script.variant and Place.of(run.setting) == self._place
@@ -62,6 +65,8 @@ class Triage:
             self._observe()
         elif subject := self._subject:
             self._do(*self._where_draws_differ(subject))
+        if self._subject and len(self._stored.places) > 1:
+            self._for_other_places()
         if not (subject := self._subject):
             return None
         diagnosis = diagnose(subject)
@@ -132,6 +137,16 @@ class Triage:
         if subject := self._subject:
             self._do(*self._covering("none" if subject.repeats_as_written else self._seed)[:1])
 
+    def _for_other_places(self) -> None:
+        neutral = {run.key: run for run in self._planned if effort.is_neutral(run)}.values()
+        for determinism in ("on", "off"):
+            runs = [run for run in neutral if run.setting["determinism"] == determinism]
+            wanted = [run for run in runs if (run.repeat, run.steps) in ((0, 0), (1, self._brief))]
+            self._do(*wanted[:1])
+            if any(row.usable for row in self._rows if row.planned in wanted):
+                self._do(*wanted)
+                return
+
     def _repeat(self, seed: str) -> list[PlannedRun]:
         """One more run as written, unless there are two and one of them is a fork."""
         rows = [row for row in self._rows if row.setting["seed"] == seed and not changes_of(row.setting)]
@@ -143,26 +158,23 @@ class Triage:
         seed = row.setting["seed"]
         if not any(other.planned.steps == self._brief for other in subject.group_of(row).rows):
             yield from self._runs(seed)[:1]
-        threads_tried = False
+        settings: dict[str, PlannedRun] = {}
         for run in self._planned:
             changes = changes_of(run.setting)
-            if run.setting["seed"] != seed or run.repeat or run.steps != self._brief or cannot_apply(run.setting):
-                continue
-            if len(changes) > 1 or run.until_end or not self._is_telling(changes, row, subject):
-                continue
-            if "threads" in changes and threads_tried:
-                continue
-            threads_tried |= "threads" in changes
-            if run.equal_draws == (self._draws(subject) and changes.keys() <= {"mode"}) and (
-                changes or run.equal_draws
-            ):
-                yield run
+            is_first = (run.setting["seed"], run.repeat, run.steps, run.until_end) == (seed, 0, self._brief, False)
+            if is_first and len(changes) <= 1 and self._is_telling(changes, row, subject):
+                equal_draws = self._draws(subject) and changes.keys() <= _CHANGE_THE_COMPILER
+                if run.equal_draws == equal_draws and (changes or equal_draws) and not cannot_apply(run.setting):
+                    settings.setdefault("threads" if "threads" in changes else run.key, run)  # One count will do.
+        yield from settings.values()
 
     @staticmethod
     def _draws(subject: Subject) -> bool:
         return any(DRAWS_IN_FUNCTIONS in row.run.noticed for row in subject.own)
 
     def _is_telling(self, changes: Setting, row: Row, subject: Subject) -> bool:
+        if "threads" in changes:
+            return self._place.device == "cpu"
         if "determinism" in changes:
             return self._place.device != "cpu" or not (subject.repeats_when_seeded or subject.repeats_as_written)
         if "mode" in changes:  # A v1 graph has no other mode, and any other script would have to be rewritten as one.
@@ -211,8 +223,9 @@ class Triage:
     def _where_draws_differ(self, subject: Subject) -> Iterator[PlannedRun]:
         seed = subject.plainest(subject.own).setting["seed"]
         for pair in map(pairs.most_telling, pairs.within(subject) if self._draws(subject) else ()):
-            if pair.axis == "mode" and pair.contrast.kind in ("large", "not_compared"):
-                yield from self._both_sides(seed, {"mode": pair.value}, whole=True, equal_draws=True)
+            recompiled = pair.axis == "mode" or pair.baseline.effective["mode"] != pair.other.effective["mode"]
+            if recompiled and pair.contrast.kind in ("large", "not_compared"):
+                yield from self._both_sides(seed, {pair.axis: pair.value}, whole=True, equal_draws=True)
 
     def _to_the_end(self, subject: Subject, _: Diagnosis) -> Iterator[PlannedRun]:
         row = subject.plainest(subject.own)

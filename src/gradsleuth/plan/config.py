@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from gradsleuth.plan import yaml_file
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.fields import Arguments, AxisNames, AxisValues, Ignores, Texts
+from gradsleuth.plan.slurm import Slurm
 from gradsleuth.plan.yaml_file import Document, Section
 from gradsleuth.probe.records import Limits
 
@@ -24,17 +25,6 @@ DEFAULT_MATRIX = {name: [axis.untouched] for name, axis in AXES.items()} | {
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
-
-
-class Slurm(Section):
-    account: str = ""
-    cpu_partition: str = ""
-    gpu_partition: str = ""
-    gres: str = ""
-    cpus: int = Field(default=2, ge=1)
-    mem_mb: int = Field(default=4000, ge=1)
-    runtime: int = Field(default=30, ge=1)
-    extra: str = ""
 
 
 class Config(Section):

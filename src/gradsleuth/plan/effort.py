@@ -1,13 +1,14 @@
 """Which runs a study does in any case, and which it holds ready for the diagnosis to ask for."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.plan import matrix
 from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.config import Config
-from gradsleuth.probe.records import Setting
+from gradsleuth.probe.records import PlannedRun, Setting
 
 # The second step is the first after an update and the first that a graph is not traced for. The third is spare.
 BRIEF_STEPS = 3
@@ -47,7 +48,30 @@ def slots(config: Config, settings: list[Setting], controls: int, thorough: bool
                 slot = Slot(setting, repeat, cold, steps, lean=not thorough and bool(steps or not repeat))
                 is_first = opens_a_place and (steps, repeat) == (brief, 0)
                 yield dataclasses.replace(slot, on_demand=not (thorough or is_first))
-                if seeds_only and changed <= {"mode"} and not (thorough and repeat):
+                if seeds_only and (changed <= {"mode"} or changed == {"determinism"}) and not (thorough and repeat):
                     yield dataclasses.replace(slot, equal_draws=True, on_demand=True)
         if config.until_end and seeds_only and not changed:
             yield Slot(setting, 0, cold, lean=True, until_end=True, on_demand=True)
+
+
+def neutral_slots(config: Config, settings: list[Setting], thorough: bool) -> Iterator[Slot]:
+    """The runs by which places are compared: seeded, at equal draws and without TF32.
+
+    Those with determinism off serve where a version lacks the switch, or refuses an op under it.
+    """
+    places = matrix.distinct(setting for setting in matrix.openings(config.axes, settings) if setting["seed"] == "none")
+    seed, brief = matrix.first_integer_seed(config.axes) or "0", 0 if thorough else brief_steps(config)
+    for place, determinism in itertools.product(places if places[1:] else (), ("on", "off")):
+        setting = place | {"seed": seed, "determinism": determinism, "tf32": _tf32_off(place)}
+        for repeat, steps in enumerate((0, brief)[: config.repeats]):
+            yield Slot(setting, repeat, config.start == "cold", steps, not thorough, equal_draws=True, on_demand=True)
+
+
+def is_neutral(run: PlannedRun) -> bool:
+    setting = run.setting
+    plain = changes_of(setting).keys() <= {"determinism", "tf32"} and setting["determinism"] != "cudnn"
+    return run.equal_draws and plain and setting["seed"] != "none" and setting["tf32"] == _tf32_off(setting)
+
+
+def _tf32_off(setting: Setting) -> str:
+    return "default" if setting["device"] == "cpu" else "off"

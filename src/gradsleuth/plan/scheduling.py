@@ -1,5 +1,6 @@
 """The study as Snakemake sees it: files, threads and resources for each job."""
 
+import functools
 import os
 import shlex
 import sys
@@ -7,16 +8,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.plan import config, environments, protection, upkeep
+from gradsleuth.plan import config, environments, protection, slurm, upkeep
 from gradsleuth.plan.axes import device_kind
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Place, Study
+from gradsleuth.probe import cards
 
 LAUNCHER = environments.PACKAGE / "probe" / "launch.py"
 _CLUSTER_RESOURCES = ("slurm_account", "slurm_partition", "slurm_extra", "gres", "gpu", "gpu_model")
 _RESOURCES = ("attempt", "mem_mb", "runtime", *_CLUSTER_RESOURCES)
 _MOST_SLOTS = 16
 _RUNS_WORTH_A_CORE = 60
+_time_limit = functools.cache(slurm.time_limit)
 
 
 def study_of(workflow: Any) -> Study:
@@ -46,9 +49,22 @@ def study_of(workflow: Any) -> Study:
         else:
             study.folder.claim()
             if LAUNCH_FOLDER not in os.environ:  # `gradsleuth check` has done this.
-                for line in upkeep.prepare(study).lines + protection.warnings(study):
+                for line in upkeep.prepare(study).lines + protection.warnings(study) + unused_cards(study):
                     print(line, file=sys.stderr)
     return study
+
+
+def unused_cards(study: Study) -> list[str]:
+    """A study that asks for a GPU says for itself why it got none."""
+    models = [] if any(place.device != "cpu" for place in study.places.values()) else cards.installed()
+    if not models:
+        return []
+    why = "`matrix.device` has no `gpu`" if cards.visible() else "CUDA_VISIBLE_DEVICES hides it"
+    return [f"note: this machine's GPU ({models[0].model}) is not used, because {why}."]
+
+
+def require_acceptance(study: Study) -> None:
+    slurm.require_acceptance(study.config.slurm, (place.device for place in study.places.values()), study.document)
 
 
 class Jobs:
@@ -120,22 +136,17 @@ class Jobs:
         def resource(name: str) -> Any:
             return lambda wildcards, attempt: self._resources(self._place(wildcards), attempt).get(name)
 
-        return {name: resource(name) for name in _RESOURCES}
+        # A profile's own default for these holds unless the config has one.
+        optional = [name for name in ("constraint", "qos") if name in self._slurm.request("cpu")]
+        return {name: resource(name) for name in (*_RESOURCES, *optional)}
 
     def _resources(self, place: Place, attempt: int) -> dict[str, Any]:
         """Each retry doubles the memory and the time."""
-        slurm, (kind, _, model) = self._slurm, place.device.partition(":")
-        factor = 2 ** (attempt - 1)
-        wanted: dict[str, Any] = {
+        settings, cluster = self._slurm, self._study.execution().cluster
+        limit = _time_limit(settings.partition(place.device)) if cluster and attempt > 1 else None
+        return {
             "attempt": attempt,
-            "mem_mb": slurm.mem_mb * factor,
-            "runtime": slurm.runtime * factor,
+            "mem_mb": settings.mem_mb * 2 ** (attempt - 1),
+            "runtime": settings.minutes(attempt, limit and max(limit, settings.runtime)),
+            **(settings.request(place.device) if cluster else {}),
         }
-        if self._study.execution().cluster:
-            partition = slurm.gpu_partition if kind == "gpu" else slurm.cpu_partition
-            wanted |= {"slurm_account": slurm.account, "slurm_partition": partition, "slurm_extra": slurm.extra}
-            if kind == "gpu" and slurm.gres:
-                wanted["gres"] = slurm.gres.replace("{model}", model).replace("::", ":")
-            elif kind == "gpu":
-                wanted |= {"gpu": 1, "gpu_model": model}
-        return {name: value for name, value in wanted.items() if value}

@@ -21,7 +21,7 @@ from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.scenario import Scenario, Variant
 from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import machine
+from gradsleuth.probe import cards
 from gradsleuth.probe.records import FORMAT, Limits, PlannedRun, Script, Setting, digest_of
 from gradsleuth.probe.store import write_atomically
 
@@ -95,6 +95,7 @@ class Study:
     def __init__(
         self, document: Document, *, execution: Callable[[], Execution] = Execution, only: Scenario | None = None
     ) -> None:
+        self.document = document
         self.config = config = document.validate(Config)
         self.execution = execution  # Snakemake settles it only after it has read the Snakefile.
         self.folder = ResultFolder(Path(os.path.expanduser(config.results)))
@@ -167,7 +168,7 @@ class Study:
             cluster=execution.cluster,
             retries=execution.retries,
             runs=runs,
-            on_demand=on_demand,
+            on_demand=list({run.key: run for run in on_demand}.values()),
             thorough=self.is_thorough(slug),
             allow_unseeded=self.config.allow_unseeded,
             fail_on=self.config.fail_on,
@@ -190,7 +191,7 @@ class Study:
 
     @functools.cached_property
     def _gpu_models(self) -> list[str]:
-        return [card.model for card in machine.visible_cards()]
+        return [card.model for card in cards.visible()]
 
     def _place_digests(self, cluster: bool) -> dict[str, str]:
         """What a stored run depends on, apart from its script and setting."""
@@ -211,7 +212,8 @@ class Study:
         thorough, settings = self.is_thorough(slug), self.settings
         if not thorough:
             settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
-        return effort.slots(self.config, settings, variant.controls, thorough)
+        yield from effort.slots(self.config, settings, variant.controls, thorough)
+        yield from effort.neutral_slots(self.config, settings, thorough)
 
     def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:
         # Controls are numbered on their own, so that more repeats leave them as they are.

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import fcntl
 import os
 import platform
 import re
 import socket
-import subprocess
 import sys
-import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -43,20 +37,6 @@ RECORDED_VARIABLES = (
 )
 
 
-@dataclass(frozen=True)
-class Card:
-    index: str
-    uuid: str
-    model: str
-    driver: str
-
-    def is_model(self, wanted: str) -> bool:
-        def letters(name: str) -> str:
-            return re.sub(r"[^a-z0-9]", "", name.lower())
-
-        return letters(wanted) in letters(self.model)
-
-
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
@@ -76,56 +56,6 @@ def slurm_job() -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def installed_cards() -> list[Card]:
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
-    try:
-        listing = subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
-    rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines()]
-    return [Card(*row) for row in rows if len(row) == 4]
-
-
-def visible_cards() -> list[Card]:
-    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if allowed is None:
-        return installed_cards()
-    names = [name.strip() for name in allowed.split(",") if name.strip()]
-    return [c for c in installed_cards() if any(n == c.index or c.uuid.startswith(n) for n in names)]
-
-
-def may_have_gpu() -> bool:
-    """False only where importing TensorFlow to look for a GPU would be a waste."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
-    device_files = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, ROCm, WSL
-    return (
-        sys.platform != "linux"
-        or "CUDA_VISIBLE_DEVICES" in os.environ
-        or any(os.path.exists(path) for path in device_files)
-    )
-
-
-@contextlib.contextmanager
-def claim_card(cards: list[Card]) -> Iterator[Card]:
-    """Wait for a card that no other gradsleuth job on this machine is using."""
-    while True:
-        for card in cards:
-            lock = Path(tempfile.gettempdir(), f"gradsleuth-{card.uuid}.lock")
-            # Without O_CREAT first: Linux refuses that flag on another user's file in /tmp.
-            descriptor = os.open(lock, os.O_RDONLY if lock.exists() else os.O_RDONLY | os.O_CREAT, 0o644)
-            try:
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
-                yield card
-                return
-            finally:
-                os.close(descriptor)
-        time.sleep(0.2)
 
 
 def describe() -> dict[str, str]:

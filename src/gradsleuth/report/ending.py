@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from gradsleuth.plan import scheduling
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.study import LAUNCH_FOLDER
+from gradsleuth.plan.study import LAUNCH_FOLDER, Study
 
 USAGE_ERROR = 2
 
@@ -19,6 +20,15 @@ USAGE_ERROR = 2
 def refuse(error: InputError) -> NoReturn:
     print(f"error: {error}", file=sys.stderr, flush=True)
     os._exit(USAGE_ERROR)  # Snakemake would dress any exception, SystemExit too, in a traceback.
+
+
+def refuse_unless_accepted(study: Study) -> None:
+    """`gradsleuth check` has asked SLURM already."""
+    try:
+        if study.execution().cluster and LAUNCH_FOLDER not in os.environ:
+            scheduling.require_acceptance(study)
+    except InputError as error:
+        refuse(error)
 
 
 def summarise_at_exit(folder: ResultFolder) -> None:

@@ -75,6 +75,7 @@ class Comparison(Record):
     value: str
     baseline: str
     verdict: Literal["identical", "rounding", "mismatch", "not_compared"]
+    conditions: str = ""
     reason: str = ""
     relative: float | None = 0.0
     op: str | None = None

@@ -184,7 +184,9 @@ def settle_outcomes(rows: list[Row]) -> None:
     own_errors = {(apart_from_mode(row), _error_type(row)) for row in own if row.run.outcome == "error"}
     twins = {apart_from_mode(row) for row in own}
     for row in rows:
-        reason = _not_as_labelled(row)
+        off_the_gpu = _why_not_on_the_gpu(row)
+        row.run.gpu_unusable |= bool(off_the_gpu)
+        reason = off_the_gpu or _not_as_labelled(row)
         if row.run.outcome == "error" and row.setting["mode"] != "as_written" and not row.probe_failed:
             twin = apart_from_mode(row)
             raises_anyway = (
@@ -204,6 +206,16 @@ def _error_type(row: Row) -> str:
     return row.run.reason.partition(":")[0]
 
 
+def _why_not_on_the_gpu(row: Row) -> str | None:
+    """A None needs no device, so a run that has nothing else stays."""
+    computed = any(gradient.digest for seen in row.observations.values() for gradient in seen.gradients)
+    if row.setting["device"] == "cpu" or not (row.usable and computed) or row.effective["device"] == "gpu":
+        return None
+    if row.effective["device"] == "cpu":
+        return "TensorFlow placed the gradient's ops on the CPU"
+    return "it could not be confirmed that the gradient's ops ran on the GPU"
+
+
 def _not_as_labelled(row: Row) -> str | None:
     if not row.usable:
         return None
@@ -211,8 +223,8 @@ def _not_as_labelled(row: Row) -> str | None:
     mode = wanted["mode"]
     if mode != "as_written" and any(kind not in (mode, f"eager+{mode}") for kind in measured["mode"].split(",")):
         return f"the script's gradient ran as {measured['mode']} all the same"
-    if wanted["device"] != "cpu" and measured["device"] == "cpu":
-        return "TensorFlow placed the gradient's ops on the CPU"
+    if wanted["tf32"] == "on" and measured["tf32"] == "off":
+        return "the card has no TF32, or it was turned off again"
     script_chose = "TF_ENABLE_ONEDNN_OPTS=1" not in row.run.provenance.get("flags", "")
     if wanted["onednn"] == "on" and measured["onednn"] == "off" and not script_chose:
         return "this build of TensorFlow has no oneDNN switch"

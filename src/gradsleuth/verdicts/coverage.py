@@ -39,9 +39,11 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
             gradients.not_checked(gap.reason, site=gap.site)
         else:
             gradients.exempt(gap.reason, gap.site)
-    for reason in sorted({row.run.reason for row in rows if row.run.gpu_unusable}):
+    used = {Place.of(row.setting) for row in rows if row.usable}
+    unused = {row.run.reason for row in rows if row.run.gpu_unusable and Place.of(row.setting) not in used}
+    for reason in sorted(unused):
         gpu.not_checked(f"{NO_GPU}: {reason}")
-    return gradients.entries + runs.entries + (gpu.entries if any(row.run.gpu_unusable for row in rows) else [])
+    return gradients.entries + runs.entries + (gpu.entries if unused else [])
 
 
 def ledger_of_settings(rows: list[Row]) -> list[Entry]:

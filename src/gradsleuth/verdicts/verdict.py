@@ -87,7 +87,7 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
 
 def _across_places(subjects: list[Subject]) -> list[Diagnosis]:
     def compare(candidates: list[pairs.Pair], ledger: Ledger) -> Iterator[Diagnosed]:
-        ledger.not_applicable("the runs do not repeat, so the places cannot be compared")
+        ledger.not_applicable("the places have no setting in common")
         return mismatch.judged([candidates] if candidates else [], ledger)
 
     return [

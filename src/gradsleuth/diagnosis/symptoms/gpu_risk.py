@@ -10,6 +10,7 @@ from gradsleuth.diagnosis import inspection, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.plan.environments import version_of
+from gradsleuth.probe.records import XLA_ON_A_GPU
 from gradsleuth.probe.records.evidence import Evidence
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
@@ -20,7 +21,8 @@ _KERNELS = yaml.load(resources.files("gradsleuth.diagnosis").joinpath("gpu_kerne
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     inspected = inspection.inspect(subject)
     row, ops = inspected.tracer.row, [op for _, step in inspected.steps() for op in step.ops]
-    for kernel in _KERNELS:
+    compiled = "xla" in row.effective["mode"] or XLA_ON_A_GPU in row.run.noticed
+    for kernel in (one for one in _KERNELS if one.get("xla") in ("too", "only" if compiled else None)):
         used = [op for op in ops if op.op in kernel["ops"] and not (op.training and "inference_only" in kernel)]
         cured = "cured_from" in kernel and version_of(row.tf_version) >= version_of(kernel["cured_from"])
         if not used or (cured and row.effective["determinism"] in ("on", "cudnn" if "cudnn" in kernel else "on")):
@@ -29,6 +31,8 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             f"The GPU kernel for {kernel['what']} is published as nondeterministic, "
             f"and a step runs it {phrases.count(used[0].count, 'time')}."
         )
+        if compiled and "xla" not in row.effective["mode"]:
+            detail += " On a GPU, Keras compiles this step with XLA."
         evidence = Evidence(
             "gpu_risk", "kernel", detail, op=used[0].op, site=used[0].site, facts={"count": used[0].count}
         )

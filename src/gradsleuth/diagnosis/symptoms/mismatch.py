@@ -31,7 +31,7 @@ def judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]:
         rows = [row for pair in alike if pair.contrast.kind == telling.contrast.kind for row in pair.rows]
         _enter(judgement, ledger)
         _measure(judgement, alike, rows)
-        if judgement.verdict == "rounding" and judgement.pair.contrast.relative:  # Not for the sign of a zero.
+        if _rounds(judgement):
             rounded[telling.axis].append((judgement, rows))
         elif judgement.evidence and judgement.verdict == "mismatch":
             yield _mismatch(judgement.pair, judgement.evidence, rows)
@@ -39,6 +39,13 @@ def judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]:
             yield wording.finding(judgement.evidence, "the compiled function ignores a change in Python state", rows)
     for axis, found in rounded.items():
         yield _rounding(axis, [judgement for judgement, _ in found], [row for _, rows in found for row in rows])
+
+
+def _rounds(judgement: Judgement) -> bool:
+    """Not for the sign of a zero, nor for what a race may have done."""
+    contrast = judgement.pair.contrast
+    by_a_race = judgement.pair.racing and contrast.kind == "small"
+    return judgement.verdict == "rounding" and bool(contrast.relative) and not by_a_race
 
 
 def _enter(judgement: Judgement, ledger: Ledger) -> None:
@@ -54,15 +61,17 @@ def _enter(judgement: Judgement, ledger: Ledger) -> None:
 def _measure(judgement: Judgement, alike: list[Pair], rows: list[Row]) -> None:
     pair, measures = judgement.pair, judgement.pair.subjects[1].measures
     compared = judgement.verdict in ("rounding", "mismatch")
+    signs_of_zeros = judgement.verdict == "rounding" and not pair.contrast.relative
     measures.comparisons.append(
         Comparison(
             axis=pair.axis,
             value=pair.value,
             baseline=pair.baseline.setting[pair.axis],
-            verdict=judgement.verdict,
-            reason=judgement.reason if judgement.verdict == "not_compared" else "",
+            verdict="identical" if signs_of_zeros else judgement.verdict,
+            conditions=pair.conditions,
+            reason="only the sign of a zero differs" if signs_of_zeros else judgement.reason,
             relative=distance.finite_or_none(pair.contrast.relative) if compared else 0.0,
-            op=judgement.evidence.op if judgement.evidence else None,
+            op=judgement.evidence.op if judgement.evidence and not signs_of_zeros else None,
             variables=pair.contrast.variables if compared else [],
         )
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +32,7 @@ class CompiledGradients:
         self._graphs = itertools.count(1)
         self._unplaced = self._saving = False
         self._confirm_placement = confirm_placement
+        self._partitions: Callable[[], list[Any]] | None = None  # Of the call that is running, until they are read.
         hooks.around(CompiledCall, self._call)
         hooks.around(ModelSaved, self._save)
 
@@ -53,6 +54,7 @@ class CompiledGradients:
             step = self._observer.next_step(request)
             if step:
                 with self._observer.guarded(request):
+                    self._note_placement()  # A call that loops may never return.
                     values = [np.asarray(value) for value in fetched]
                     more = dict(zip(map(tensors.key_of, extra), values[len(fetches.tensors) :]))
                     self._observer.record(request, step, fetches.rebuild(values), "", more)
@@ -65,14 +67,20 @@ class CompiledGradients:
             tape.compiled_calls.add("xla" if event.xla else "graph")
         if self._unplaced:
             self._unplaced = False
-            with graphs.collecting_partitions() as partitions:
+            with graphs.collecting_partitions() as self._partitions:
                 yield
-            self._observer.journal.add(Placement(graphs.device_of_gradient_ops(partitions)))
+                self._note_placement()
         else:
             yield
         for ring in self._rings:
             with self._observer.guarded(ring.request), tensors.our_work():
                 ring.drain(self._observer)
+
+    def _note_placement(self) -> None:
+        partitions, self._partitions = self._partitions, None
+        device = graphs.device_of_gradient_ops(partitions()) if partitions else ""
+        if device:
+            self._observer.journal.add(Placement(device))
 
     def _save(self, event: ModelSaved) -> Iterator[None]:
         event.also_keep += [variable for ring in self._rings for variable in ring.variables]

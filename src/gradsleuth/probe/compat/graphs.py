@@ -72,17 +72,20 @@ def side_variable(shape: list[int], dtype: Any) -> Any:
 
 
 @contextlib.contextmanager
-def collecting_partitions() -> Iterator[list[Any]]:
-    """Collect the placed graphs of the functions that are first called inside this block."""
-    partitions: list[Any] = []
+def collecting_partitions() -> Iterator[Callable[[], list[Any]]]:
+    """Gives a way to read the placed graphs of the functions that are first called in this block, even as they run."""
+
+    def so_far() -> list[Any]:
+        with tensors.our_work(), tensors.eagerly():
+            tf.function(lambda: tf.zeros([]), autograph=False)()  # They are handed over when any call returns.
+        metadata = context.export_run_metadata()
+        return [part for graphs in (metadata.function_graphs if metadata else ()) for part in graphs.partition_graphs]
+
     context.enable_run_metadata()
     try:
-        yield partitions
+        yield so_far
     finally:
-        metadata = context.export_run_metadata()
         context.disable_run_metadata()
-        for graphs in metadata.function_graphs if metadata else ():
-            partitions.extend(graphs.partition_graphs)
 
 
 def device_of_gradient_ops(partitions: list[Any]) -> str:

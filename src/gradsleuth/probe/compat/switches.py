@@ -8,14 +8,20 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from .. import machine
+from .. import cards, machine
 
 VERSION = tuple(int(part) for part in re.findall(r"\d+", tf.__version__)[:2])
+_AMPERE = (8, 0)  # The first cards with TF32.
+
+
+class Gpu(NamedTuple):
+    model: str
+    capability: tuple[int, ...]
 
 
 def _flag(name: str) -> bool:
@@ -48,14 +54,15 @@ def onednn() -> str:
 
 
 def set_tf32(enabled: bool) -> bool:
+    """Tells whether it could be done. Older versions have none to turn off."""
     if VERSION >= (2, 4):
         tf.config.experimental.enable_tensor_float_32_execution(enabled)
-    return VERSION >= (2, 4)
+    return VERSION >= (2, 4) or not enabled
 
 
-def tf32() -> str:
+def tf32(gpu: Gpu) -> str:
     enabled = VERSION >= (2, 4) and tf.config.experimental.tensor_float_32_execution_enabled()
-    return "on" if enabled and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0" else "off"
+    return "on" if enabled and gpu.capability >= _AMPERE and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0" else "off"
 
 
 def threads() -> str:
@@ -69,10 +76,12 @@ def threads() -> str:
     return str(counted or configured or machine.usable_cores())
 
 
-def gpus() -> list[str]:
-    """The model of each GPU that TensorFlow can use."""
-    details: Any = getattr(tf.config.experimental, "get_device_details", lambda device: {})
-    return [details(gpu).get("device_name", "") for gpu in tf.config.experimental.list_physical_devices("GPU")]
+def gpus(hidden_too: bool = False) -> list[Gpu]:
+    """Those that TensorFlow can use. This starts CUDA, after which the script can no longer hide them."""
+    config = tf.config.experimental
+    details: Any = getattr(config, "get_device_details", lambda device: {})
+    found = map(details, (config.list_physical_devices if hidden_too else config.get_visible_devices)("GPU"))
+    return [Gpu(one.get("device_name", ""), tuple(one.get("compute_capability", ()))) for one in found]
 
 
 def built_with_cuda() -> bool:
@@ -85,10 +94,7 @@ def versions(on_gpu: bool) -> dict[str, str]:
         found[name] = str(getattr(sys.modules.get(name), "__version__", ""))
     if VERSION < (2, 6):
         found["keras"] = getattr(tf.keras, "__version__", "")
-    if on_gpu and hasattr(tf.sysconfig, "get_build_info"):
-        build = tf.sysconfig.get_build_info()
-        found.update(cuda=str(build.get("cuda_version", "")), cudnn=str(build.get("cudnn_version", "")))
-    return found
+    return {**found, **(cards.loaded_libraries() if on_gpu else {})}
 
 
 def context_exists() -> bool:

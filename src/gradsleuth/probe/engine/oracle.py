@@ -15,7 +15,6 @@ import numpy as np
 from .. import arrays, thresholds
 from ..arrays import Array
 from ..compat.tensors import to_numpy
-from ..records.evidence import Noise
 from ..step.model import Node, Source
 from ..step.span import Span
 from .replay import Direction, Replay, inner, rms
@@ -177,33 +176,3 @@ def distance(first: dict[Source, Array], second: dict[Source, Array]) -> float:
     gap = sum(arrays.norm(np.asarray(arrays.computable(first[source]) - second[source])) ** 2 for source in second)
     size = sum(arrays.norm(np.asarray(gradient)) ** 2 for gradient in second.values())
     return float(np.sqrt(gap / size)) if size else float(gap > 0)
-
-
-def noise(span: Span, random: np.random.RandomState) -> Noise:
-    wide = Replay(span)
-    return Noise(_last_bits(span, random), precision(span, wide.gradients(wide.backward(wide.upstreams(random)))))
-
-
-def _last_bits(span: Span, random: np.random.RandomState) -> float:
-    """How far the gradient moves, in the script's own precision, when the weights move by a few last bits."""
-    replay = Replay(span, wide=False)
-    upstreams = replay.upstreams(random)
-    base = replay.gradients(replay.backward(upstreams))
-    narrowest = min(
-        (v.dtype.real_dtype for node in span.nodes for v in node.outputs if v.is_float),
-        key=lambda d: d.size,
-        default=None,
-    )
-    epsilon = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float64": 2.0**-52}.get(
-        getattr(narrowest, "name", ""), 2.0**-23
-    )
-    # The error of a long sum grows with its length, by an amount that depends on the order of its terms.
-    longest = max((int(np.prod(value.shape or ())) for node in span.nodes for value in node.outputs), default=1)
-    worst = min(epsilon, 2.0**-23) * longest / thresholds.TERMS_PER_ULP
-    for _ in range(3):
-        direction = {
-            s: arrays.computable(v) * random.uniform(-4, 4, v.shape) for s, v in replay.source_values().items()
-        }
-        moved = replay.gradients(replay.backward(upstreams, env=replay.forward(direction, epsilon)))
-        worst = max(worst, distance(moved, {source: arrays.computable(gradient) for source, gradient in base.items()}))
-    return worst

@@ -23,8 +23,8 @@ from ..engine import (
     failures,
     losses,
     modes,
+    noise,
     non_finite,
-    oracle,
     races,
     reproducer,
     value_check,
@@ -161,7 +161,7 @@ def _failure(search: FindFailure, scene: Scene) -> Iterator[Record]:
 
 @carry_out.register(MeasureNoise)
 def _noise(search: MeasureNoise, scene: Scene) -> Iterator[Record]:
-    yield oracle.noise(span_of(scene.step), scene.random)
+    yield noise.measure(span_of(scene.step), scene.random, search.tf32)
 
 
 @carry_out.register(Export)

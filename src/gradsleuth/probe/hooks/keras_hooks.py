@@ -50,6 +50,19 @@ def force_jit(hooks: Hooks, xla: bool) -> None:
     on_models(hooks, patch)
 
 
+def on_automatic_xla(hooks: Hooks, callback: Callable[[], None]) -> None:
+    """Calls back when Keras 3 is left to choose the compiler, and would choose XLA if it saw a GPU."""
+
+    def patch(module: ModuleType) -> None:
+        @hooks.wrap(module.Trainer, "_resolve_auto_jit_compile", required=False)
+        def _(original: Wrapper, self: Any) -> Any:
+            if module.model_supports_jit(self) and not getattr(self, "_distribute_strategy", None):
+                callback()
+            return original(self)
+
+    hooks.when_imported("keras.src.trainers.trainer", patch)
+
+
 def publish_loss_scaling(hooks: Hooks) -> None:
     def patch(optimizer_class: Any) -> None:
         # Keras 2 has a second class for its newer optimizers.

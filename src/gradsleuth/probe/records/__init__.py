@@ -20,6 +20,7 @@ IN_ANOTHER_PROCESS = "a gradient is taken in a child process, which is not obser
 
 # What a run may notice about its script.
 SETS_A_SEED, DRAWS_IN_FUNCTIONS, MORE_STEPS = "sets_a_seed", "draws_in_functions", "more_steps"
+XLA_ON_A_GPU = "xla_on_a_gpu"  # Keras would compile its training step there.
 
 _LEAN_BYTES = 2_000_000
 _NO_TIME_LIMIT = 1e9
@@ -294,7 +295,7 @@ class Measured(Record):
 
 @dataclass
 class Placement(Record):
-    """Where a function's gradient ran, which is known only once the function has returned."""
+    """Where a function's gradient ran, as its placed graph says."""
 
     device: str
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .. import thresholds
 from . import Record, Site
 
 Packed = str  # Arrays, as `arrays.encode` writes them.
@@ -168,6 +169,17 @@ class Noise(Record):
 
     last_bits: float
     from_float64: float | None
+
+    @property
+    def size(self) -> float:
+        return max(self.last_bits, self.from_float64 or 0.0)
+
+    @property
+    def can_tell(self) -> bool:
+        return self.size <= thresholds.MOSTLY_NOISE
+
+    def explains(self, distance: float) -> bool:
+        return distance <= min(thresholds.NOISE_MARGIN * self.size, thresholds.MOST_ROUNDING)
 
 
 @dataclass

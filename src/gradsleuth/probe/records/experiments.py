@@ -67,7 +67,7 @@ class JudgeLoss(Search[Found], Record):
 
 @dataclass
 class MeasureNoise(Search[Noise], Record):
-    pass
+    tf32: bool = False
 
 
 @dataclass

@@ -7,7 +7,7 @@ import ctypes
 import os
 from typing import Iterator
 
-from .. import machine
+from .. import cards, machine
 
 
 @contextlib.contextmanager
@@ -20,25 +20,25 @@ def assigned(device: str, submitted: bool) -> Iterator[str | None]:
         yield None
     elif submitted:
         # SLURM chose the card, under a model name of the cluster's own.
-        yield None if machine.may_have_gpu() else "SLURM gave this job no GPU. Check the `slurm` section of the config."
-    elif not machine.may_have_gpu():
+        yield None if cards.may_exist() else "SLURM gave this job no GPU. Check the `slurm` section of the config."
+    elif not cards.may_exist():
         yield "this machine has no GPU"
     else:
-        cards = machine.visible_cards()
-        fitting = [card for card in cards if card.is_model(model)]
+        visible = cards.visible()
+        fitting = [card for card in visible if card.is_model(model)]
         if model and not fitting:
-            yield f"this machine has no {model} GPU (found: {', '.join(card.model for card in cards) or 'none'})"
+            yield f"this machine has no {model} GPU (found: {', '.join(card.model for card in visible) or 'none'})"
         elif not fitting:
             yield None  # Not NVIDIA's, or no driver: TensorFlow has the last word.
         else:
-            with machine.claim_card(fitting) as card:
+            with cards.claim(fitting) as card:
                 os.environ["CUDA_VISIBLE_DEVICES"] = card.uuid
                 yield None
 
 
-def why_unusable(built_with_cuda: bool) -> str:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return "the script hides the GPU through CUDA_VISIBLE_DEVICES"
+def why_unusable(built_with_cuda: bool, listed: bool) -> str:
+    if listed or cards.are_hidden():
+        return f"the script hides the GPU through {'set_visible_devices' if listed else 'CUDA_VISIBLE_DEVICES'}"
     given = "SLURM gave this job a GPU" if machine.slurm_job() else "a GPU was requested"
     return f"{given}, but TensorFlow cannot use it. Likely cause: {_likely_cause(built_with_cuda)}"
 

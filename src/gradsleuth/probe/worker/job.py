@@ -36,6 +36,7 @@ class Job:
         self.scratch = scratch
         self.will_be_retried = attempt <= self.plan["retries"]
         self.impossible_modes: dict[tuple[str, str], str] = {}  # By variant and mode: no seed or flag would help.
+        self.without_gpu: dict[str, str] = {}  # By variant. A run learns that only at its first gradient.
 
     def run(self, name: str) -> None:
         planned = [PlannedRun(**run) for run in self.plan["runs"] if run["job"] == name]
@@ -102,9 +103,13 @@ class Job:
             record = keeper.keep(run, script, result)
             if result.ending.whole_mode:
                 self.impossible_modes[mode] = record.reason
+            if record.gpu_unusable:
+                self.without_gpu[run.variant] = record.reason
             self._progress(run.job, 1)
 
-        if mode in self.impossible_modes:
+        if run.variant in self.without_gpu:
+            self._skip(keeper, run, self.without_gpu[run.variant], gpu_unusable=True)
+        elif mode in self.impossible_modes:
             self._skip(keeper, run, self.impossible_modes[mode])
         else:
             is_control = run.cold and self.has_forks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from .. import machine, store
+from .. import cards, machine, store
 from ..records import (
     Gap,
     LeftOut,
@@ -105,7 +105,6 @@ def without_log_noise(output: str) -> str:
 
 def _job_provenance(device: str) -> dict[str, str]:
     provenance = machine.describe()
-    cards = machine.visible_cards() or machine.installed_cards() if device != "cpu" else []
-    if cards:
-        provenance.update(gpu_model=cards[0].model, driver=cards[0].driver)
+    for card in cards.visible()[:1] if device != "cpu" else ():
+        provenance.update(gpu_model=card.model, driver=cards.driver_version())
     return provenance

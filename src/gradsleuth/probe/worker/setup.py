@@ -10,7 +10,7 @@ from ..compat import graphs, switches
 from ..hooks import keras_hooks
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
-from ..records import Ending, Measured, Setting
+from ..records import XLA_ON_A_GPU, Ending, Measured, Setting
 from ..records.experiments import Examine, Follow, Launch
 from ..records.journal import Journal
 from . import gpus
@@ -19,26 +19,29 @@ from . import gpus
 def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
     on_gpu = launch.setting["device"] != "cpu"
     refusal = _apply_switches(launch.setting)
-    models = switches.gpus() if on_gpu and not refusal else []
-    if refusal or (on_gpu and not models):
-        reason = refusal or gpus.why_unusable(switches.built_with_cuda())
-        journal.end(Ending("skipped", reason, provenance=switches.versions(False), gpu_unusable=not refusal))
+    if refusal:
+        journal.end(Ending("skipped", refusal, provenance=switches.versions(False)))
     measured = False
 
     def measure(event: Observed | RunEnding) -> None:
         """At the first gradient, in case the run crashes later, and again at the end."""
         nonlocal measured
-        if measured and isinstance(event, Observed):
+        if isinstance(event, Observed) and (measured or (on_gpu and event.observation.built_only)):
             return
         measured = True
+        usable = switches.gpus() if on_gpu else []
+        if on_gpu and not usable:
+            _end_without_gpu(event, journal)
+            return
         effective = {"determinism": switches.determinism(), "threads": switches.threads()}
-        effective.update({"tf32": switches.tf32()} if on_gpu else {"onednn": switches.onednn()})
-        card = {"gpu_model": models[0]} if any(models) else {}
+        effective.update({"tf32": switches.tf32(usable[0])} if on_gpu else {"onednn": switches.onednn()})
+        card = {"gpu_model": usable[0].model} if on_gpu and usable[0].model else {}
         journal.add(Measured(effective, {**switches.versions(on_gpu), **card, "flags": machine.flags_in_effect()}))
 
     hooks.listen(Observed, measure)
     hooks.listen(RunEnding, measure)
     keras_hooks.differentiate_idle_steps(hooks)
+    keras_hooks.on_automatic_xla(hooks, lambda: journal.notice(XLA_ON_A_GPU))
     if isinstance(launch.experiment, Follow):
         from ..experiments.follower import follow
 
@@ -49,6 +52,14 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
         Examiner(hooks, journal, sites, launch.limits, launch.experiment)
     else:
         watch.record(hooks, journal, sites, launch.limits, launch.setting["mode"], on_gpu)
+
+
+def _end_without_gpu(event: Observed | RunEnding, journal: Journal) -> None:
+    ending = event.ending if isinstance(event, RunEnding) else Ending("skipped")
+    ending.outcome, ending.gpu_unusable, ending.provenance = "skipped", True, switches.versions(False)
+    ending.reason = gpus.why_unusable(switches.built_with_cuda(), listed=bool(switches.gpus(hidden_too=True)))
+    if isinstance(event, Observed):
+        journal.end(ending)
 
 
 def _apply_switches(setting: Setting) -> str | None:
