@@ -104,7 +104,7 @@ def test_cpu_results_equal_a_local_study(submitted, tmp_path):
     [
         ("slurm: {constraint: slow, mem_mb: 100}", "slurm.constraint", "Invalid feature specification"),
         ("slurm: {cpu_partition: cpu, gpu_partition: gpus}", "slurm.gpu_partition", "Invalid partition name"),
-        ("slurm: {mem_mb: 99000}", "slurm.mem_mb", "Memory specification can not be satisfied"),
+        ("slurm: {mem_mb: 99000}", "slurm.mem_mb", "SLURM refuses a cpu job with --mem=99000"),
         ("slurm: {runtime: 61}", "slurm.runtime", "the partition allows 60 minutes"),
         ("matrix: {device: 'gpu:h100'}", "matrix.device", "Requested node configuration is not available"),
     ],

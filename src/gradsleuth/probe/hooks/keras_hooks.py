@@ -54,11 +54,14 @@ def on_automatic_xla(hooks: Hooks, callback: Callable[[], None]) -> None:
     """Calls back when Keras 3 is left to choose the compiler, and would choose XLA if it saw a GPU."""
 
     def patch(module: ModuleType) -> None:
-        @hooks.wrap(module.Trainer, "_resolve_auto_jit_compile", required=False)
-        def _(original: Wrapper, self: Any) -> Any:
+        def resolving(original: Wrapper, self: Any) -> Any:
             if module.model_supports_jit(self) and not getattr(self, "_distribute_strategy", None):
                 callback()
             return original(self)
+
+        for name in ("BaseTrainer", "Trainer") if hasattr(module, "model_supports_jit") else ():
+            if hasattr(module, name):
+                hooks.wrap(getattr(module, name), "_resolve_auto_jit_compile", required=False)(resolving)
 
     hooks.when_imported("keras.src.trainers.trainer", patch)
 
