@@ -128,6 +128,16 @@ run_to_run:
     update_race: Call `tf.compat.v1.enable_resource_variables()` before the model is built, or pass the gradients through `tf.tuple` before the update.
     python_value: Find what this value depends on outside the script, such as the clock, the process id or the order of files, and fix it.
     imposed_mode: If you move to this mode, draw with stateless random ops or `keras.random`, and check again.
+differs_from_reference:
+  severity: note
+  advice:
+    default: If the two should agree, make this line do what the reference's does.
+    weights: Check what this line reads or writes. After a restore, call `assert_consumed()` on its status.
+    data: Give both the same examples in the same order. To resume, put the iterator or the position in the checkpoint.
+    draws: Draw from one seeded `tf.random.Generator` in the same order. To resume, put it in the checkpoint.
+    forward: If the two should agree, make this line compute what the reference's does.
+    backward: Look for a `stop_gradient`, a custom gradient or a copy on one side only.
+    update: Give both the same optimizer, rate and schedule. To resume, put the optimizer in the checkpoint.
 broadcast:
   other_causes: [outer_pairing]
   severity: note

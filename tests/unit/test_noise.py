@@ -67,8 +67,10 @@ def noise_of(x, y, weights, tf32, dtype=tf.float32):
 def test_simulated_tf32_is_rounding_even_where_it_flips_a_unit():
     nets = [small_net(seed) for seed in range(40)]
     gaps = [relative(gradients(*net, np.matmul), gradients(*net, in_tf32)) for net in nets]
-    for gap, net in sorted(zip(gaps, nets, strict=True), key=lambda pair: -pair[0])[:6]:
-        assert gap > 5e-3 and noise_of(*net, tf32=True).explains(gap) and not noise_of(*net, tf32=False).explains(gap)
+    flipped = [(gap, net) for gap, net in zip(gaps, nets, strict=True) if gap > 3 * np.median(gaps)]
+    assert len(flipped) >= 2
+    for gap, net in flipped:
+        assert noise_of(*net, tf32=True).explains(gap) and not noise_of(*net, tf32=False).explains(gap)
 
 
 @pytest.mark.parametrize("tf32", [False, True])

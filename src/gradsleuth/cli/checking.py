@@ -19,6 +19,7 @@ from gradsleuth.plan import config, environments, protection, scenario, scheduli
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Study
+from gradsleuth.plan.yaml_file import Document
 from gradsleuth.probe import machine, scratch
 from gradsleuth.probe.store import write_atomically
 from gradsleuth.report import ending
@@ -30,13 +31,14 @@ _SNAKEMAKES_TEMPORARY = "tmp"
 _SECONDS_TO_REPORT, _PER_SCRIPT = 3.0, 0.2  # What a budget holds back.
 
 
-def run(options: Options) -> int:
+def run(options: Options, document: Document | None = None) -> int:
+    """With `document`, that is the whole config."""
     os.environ[LAUNCH_FOLDER] = str(Path.cwd())
     if "PYTHONPATH" in os.environ:  # The workflow runs in another folder.
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
     profile = _find_profile(options.profile) if options.profile else None
     on_cluster = profile is not None and _submits_jobs(profile)
-    study = Study(options.document(on_cluster))
+    study = Study(document or options.document(on_cluster))
     total = study.count_runs()
     if options.args and not any(
         variant.args == options.args for one in study.scenarios.values() for variant in one.file.variants.values()

@@ -63,6 +63,23 @@ def check(
 
 
 @app.command()
+def compare(
+    old: Annotated[str, typer.Argument(help="The reference: a script, or a quoted script with its arguments.")],
+    new: Annotated[str, typer.Argument(help="The script that should agree with it.")],
+    python: Annotated[list[str] | None, typer.Option(help="The Python for both. Give it twice for one each.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-results")] = None,
+    config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+) -> None:
+    """Name the first step and line at which two programs part.
+
+    Exits 0 if they agree, 1 if they part, and 3 if they could not be compared.
+    """
+    from gradsleuth.cli import comparing
+
+    raise typer.Exit(comparing.run(old, new, python or [], out, config))
+
+
+@app.command()
 def new(
     name: Annotated[Path, typer.Argument(help="The folder to make.")],
     script: Annotated[Path, typer.Argument(help="The script or notebook to start from.")],
@@ -83,9 +100,9 @@ def diff(
     """Compare two result folders. Exits 1 when a fault is new."""
     from gradsleuth.plan.folder import ResultFolder
     from gradsleuth.report import html, terminal
-    from gradsleuth.results.diff import compare
+    from gradsleuth.verdicts import diff as studies
 
-    difference = compare(ResultFolder(old), ResultFolder(new))
+    difference = studies.compare(ResultFolder(old), ResultFolder(new))
     page = out or new / "diff.html"
     html.write_diff(difference, page)
     terminal.print_diff(difference, str(page))

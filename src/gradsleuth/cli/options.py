@@ -43,7 +43,7 @@ class Options:
         layers: dict[str, dict[str, Any]] = {
             "check": {"scenarios": self._scenarios(document)},
             "--out": {"results": str(self.out)} if self.out else {},
-            "--python": {"matrix": {"env": [_find_python(self.python)]}} if self.python else {},
+            "--python": {"matrix": {"env": [find_python(self.python)]}} if self.python else {},
             "--": {"args": self.args} if self.args else {},
         }
         for key, value in self.keys.items():
@@ -72,7 +72,7 @@ class Options:
         return [scenario.MODULE + self.module]
 
 
-def _find_python(name: str) -> str:
+def find_python(name: str) -> str:
     found = name if os.sep in name or Path(name).exists() else shutil.which(name)
     if found is None:
         raise InputError(f"--python: no Python at '{name}'.")

@@ -33,7 +33,10 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         stored = StoredScenario(plan_file, only=None if across else place)
-        here = next(one for one in stored.places if one.slug == place)
+        here = next((one for one in stored.places if one.slug == place), None)
+        if here is None:  # Each variant has an environment of its own.
+            upkeep.note_answers(target, 0, [])
+            return write_atomically(target, "{}")
         device, news = here.device, Newsroom(stored.folder, f"{target.stem}-{place}")
         slots = slots if device == "cpu" else 1
         libraries = sorted({name for script in stored.plan.scripts for name in script.imports})
@@ -44,9 +47,9 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
             if no_gpu:
                 raise OSError(f"cannot diagnose here: {no_gpu}")
 
-        def start_worker() -> Worker:
+        def start_worker(env: str) -> Worker:
             claim_device()
-            return Worker(python, slots, libraries)
+            return Worker(python if env == here.env else stored.plan.pythons[env], slots, libraries)
 
         with Lab(stored.shards, start_worker, slots, news) as lab:
             result = _across(stored, place, lab) if across else _within(stored, here, lab, slots, news)

@@ -38,7 +38,7 @@ class Archive:
 class Lab(Archive, contextlib.ExitStack):
     """Threads may ask side by side. Two that ask for the same experiment share it."""
 
-    def __init__(self, shards: Path, start_worker: Callable[[], "Worker"], slots: int, news: Newsroom) -> None:
+    def __init__(self, shards: Path, start_worker: Callable[[str], "Worker"], slots: int, news: Newsroom) -> None:
         Archive.__init__(self, shards)
         contextlib.ExitStack.__init__(self)
         self.killed = False
@@ -46,8 +46,9 @@ class Lab(Archive, contextlib.ExitStack):
         self.lost: Lost | None = None
         self._start_worker = start_worker
         self._news = news
+        self._shards = str(shards.resolve())
         self._writer = store.ShardWriter(shards, "answers")
-        self._workers: dict[tuple[str, str], Worker] = {}
+        self._workers: dict[tuple[str, ...], Worker] = {}
         self._turns: dict[str, threading.Lock] = {}
         self._slots = threading.Semaphore(slots)
         self._lock = threading.Lock()
@@ -70,6 +71,7 @@ class Lab(Archive, contextlib.ExitStack):
         return line
 
     def _carry_out(self, order: Order) -> bytes | None:
+        order.launch.shards = self._shards
         with self._slots:
             self._news.starting(order)
             line = self._worker_for(order).carry_out(order)
@@ -93,11 +95,11 @@ class Lab(Archive, contextlib.ExitStack):
 
     def _worker_for(self, order: Order) -> "Worker":
         """One for each way of importing TensorFlow."""
-        script = order.launch.script
-        way = order.launch.setting["onednn"], script.variant if script.may_set_variables else ""
+        script, setting = order.launch.script, order.launch.setting
+        way = setting["env"], setting["onednn"], script.variant if script.may_set_variables else ""
         with self._lock:
             if way not in self._workers:
-                self._workers[way] = self._start_worker()
+                self._workers[way] = self._start_worker(setting["env"])
                 self.callback(self._workers[way].close)
             return self._workers[way]
 

@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from gradsleuth.diagnosis.lab import Ask
+from gradsleuth.diagnosis.parting.reference import Program
 from gradsleuth.plan import code
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.study import Place
 from gradsleuth.probe.records import Limits, Script, Setting, Site, digest_of, to_tagged
+from gradsleuth.probe.records.evidence import Trace
 from gradsleuth.probe.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
 from gradsleuth.results.contrast import Contrast, contrast
 from gradsleuth.results.distance import Lookup
-from gradsleuth.results.findings import Comparison, OracleResult
+from gradsleuth.results.findings import Agreement, Comparison, OracleResult
 from gradsleuth.results.rows import Group, Row
 
 _TRACING_SLOWDOWN = 4
@@ -25,6 +27,9 @@ class Measures:
     """What the symptom modules measure on the side, for the report."""
 
     comparisons: list[Comparison] = dataclasses.field(default_factory=list)
+    agreement: Agreement | None = None
+    traces: dict[str, Trace] = dataclasses.field(default_factory=dict)  # By observation, of the run `traced`.
+    traced: str = ""
     oracle: list[OracleResult] = dataclasses.field(default_factory=list)
     distances: dict[str, "RunDistance | None"] = dataclasses.field(default_factory=dict)  # By run, from its baseline.
 
@@ -60,6 +65,7 @@ class Subject:
         self.values = values
         self.place = Place.of(rows[0].setting)
         self.measures = Measures()
+        self.programs: tuple[Program, Program] | None = None  # The scenario's reference, and this script.
         # Faults are judged in the script's own mode. What only our modes show is a mismatch.
         self._as_written = [r for r in rows if r.setting["mode"] == "as_written" and not r.planned.equal_draws] or rows
         # A brief run that left a loop went on from a state that the script never has.

@@ -4,6 +4,7 @@ One run covers all observed steps. Repeats and other settings get brief runs, an
 something differs. A thorough study has all of those already, and lacks only the runs at equal draws and to the end.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gradsleuth.diagnosis import inspection, pairs
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
+from gradsleuth.diagnosis.parting.reference import Program
 from gradsleuth.diagnosis.subject import Subject, Wishes
 from gradsleuth.diagnosis.training import Follower
 from gradsleuth.plan import effort
@@ -32,7 +34,23 @@ def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archiv
     plan = stored.plan
     rows = [row for row in stored.rows[script.variant] if row.usable and Place.of(row.setting) == place]
     wishes = Wishes(plan.thorough, plan.allow_unseeded)
-    return Subject(script, rows, plan.limits, stored.values, lab.ask, wishes) if rows else None
+    if not rows:
+        return None
+    subject = Subject(script, rows, plan.limits, stored.values, lab.ask, wishes)
+    reference = next((one for one in plan.scripts if one.variant == plan.scenario.file.reference), script)
+    if reference is not script:
+        subject.programs = _program(stored, reference, place, lab), _program(stored, script, place, lab)
+    return subject
+
+
+def _program(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Program:
+    """As written and seeded, on this device, and in this environment unless it has one of its own."""
+    plan = stored.plan
+    runs = [run for run in plan.runs + plan.on_demand if run.variant == script.variant and not changes_of(run.setting)]
+    run = min(runs, key=lambda r: (r.setting["device"] != place.device, r.setting["env"] != place.env))
+    seed = next((other.setting["seed"] for other in runs if other.setting["seed"] != "none"), "0")
+    setting = run.setting | {"seed": seed, "device": place.device}
+    return Program(stored, script, dataclasses.replace(run, setting=setting), lab.ask)
 
 
 class Triage:
@@ -43,7 +61,7 @@ class Triage:
         # Stored runs come back one by one, so that a study that is resumed decides as one that never stopped.
         self._ready = stored.set_aside([run for run in plan.on_demand if self._is_ours(run)])
         self._all_cold = all(run.cold for run in self._planned)
-        self._brief = max(run.steps for run in self._planned)
+        self._brief = max((run.steps for run in self._planned), default=0)
         seeds = (run.setting["seed"] for run in self._planned if not run.equal_draws)
         self._seed = next((seed for seed in seeds if seed != "none"), "none")
 
@@ -61,11 +79,17 @@ class Triage:
     def conduct(self, diagnose: Callable[[Subject], Diagnosis]) -> Diagnosis | None:
         """What matters most comes first, so that a check that is cut short has most of its verdict."""
         thorough = self._stored.plan.thorough
+        if not self._planned:  # The variant has an environment of its own.
+            return None
         if not thorough:
             self._observe()
         elif subject := self._subject:
             self._do(*self._where_draws_differ(subject))
-        if self._subject and len(self._stored.places) > 1:
+        if (
+            self._subject
+            and not self._stored.plan.scenario.file.variants[self._script.variant].env
+            and self._stored.places[1:]
+        ):
             self._for_other_places()
         if not (subject := self._subject):
             return None

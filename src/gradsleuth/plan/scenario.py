@@ -6,10 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
 from gradsleuth.plan import yaml_file
-from gradsleuth.plan.errors import InputError
+from gradsleuth.plan.axes import AXES
+from gradsleuth.plan.errors import InputError, suggestion
 from gradsleuth.plan.fields import Arguments, AxisValues, Ignores, Symptoms, Texts
 from gradsleuth.plan.yaml_file import Section
 
@@ -27,6 +28,7 @@ class Expectation(Section):
 class Variant(Section):
     script: str
     args: Arguments = []
+    env: Annotated[str, AfterValidator(lambda name: name and AXES["env"].parse(name))] = ""
     inputs: Texts = []
     ignore: Ignores = []
     expect: Annotated[list[Expectation], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)] = []
@@ -37,6 +39,7 @@ class ScenarioFile(Section):
     title: str = ""
     source: str = ""
     story: str = ""
+    reference: str = ""
     variants: dict[str, Variant] = Field(min_length=1)
 
     @field_validator("format")
@@ -117,6 +120,9 @@ def _load_folder(name: str, folder: Path) -> Scenario:
         raise InputError(f"{folder}: no {FILE_NAME} here. Name a script in it, or run `gradsleuth new`.")
     document = yaml_file.read(folder / FILE_NAME)
     file = document.validate(ScenarioFile)
+    if file.reference not in ("", *file.variants):
+        hint = suggestion(file.reference, file.variants)
+        raise InputError(f"{document.place(('reference',))}: reference: no variant '{file.reference}'. {hint}")
     for variant_name, variant in file.variants.items():
         key = ("variants", variant_name)
         if not (folder / variant.script).is_file():

@@ -4,6 +4,7 @@ The Snakefile builds one in every cluster job too, so anything slow here is lazy
 """
 
 import functools
+import itertools
 import json
 import os
 import re
@@ -50,6 +51,7 @@ class ScenarioPlan(BaseModel):
     thorough: bool = True
     allow_unseeded: bool = False
     fail_on: list[str] = []
+    pythons: dict[str, str] = {}  # By environment, so that a job can run a reference in another.
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ class Study:
             name: environments.resolve(name, document.place(("matrix", "env", index)))
             for index, name in enumerate(config.axes["env"])
         }
+        for one in found:
+            self._check_own_environments(one)
         runs_per_setting = config.repeats * sum(len(one.file.variants) for one in found)
         self._refuse_above_limit(matrix.size_of_product(config.axes, config.cross) * runs_per_setting, document)
         self.settings = matrix.expand(config.axes, config.cross)
@@ -112,6 +116,12 @@ class Study:
         self._settings_per_place = Counter(Place.of(setting) for setting in self.settings)
         self.places = {place.slug: place for place in self._settings_per_place}
         self._variants: dict[str, list[_Variant]] = {}
+
+    def _check_own_environments(self, one: Scenario) -> None:
+        for name, variant in one.file.variants.items():
+            if variant.env and (variant.env not in self.environments or self.environments[variant.env].conda_file):
+                where = f"{one.folder / scenario.FILE_NAME}: variants.{name}.env"
+                raise InputError(f"{where}: '{variant.env}' must be a Python that `matrix.env` lists.")
 
     @staticmethod
     def _refuse_above_limit(runs: int, document: Document) -> None:
@@ -172,6 +182,7 @@ class Study:
             thorough=self.is_thorough(slug),
             allow_unseeded=self.config.allow_unseeded,
             fail_on=self.config.fail_on,
+            pythons={name: one.python for name, one in self.environments.items() if not one.conda_file},
         )
 
     def count_runs(self) -> int:
@@ -212,8 +223,11 @@ class Study:
         thorough, settings = self.is_thorough(slug), self.settings
         if not thorough:
             settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
-        yield from effort.slots(self.config, settings, variant.controls, thorough)
-        yield from effort.neutral_slots(self.config, settings, thorough)
+        own = self.scenarios[slug].file.variants[variant.script.variant].env
+        slots = effort.slots(self.config, settings, variant.controls, thorough)
+        for slot in itertools.chain(slots, effort.neutral_slots(self.config, settings, thorough)):
+            if own in ("", slot.setting["env"]):
+                yield slot
 
     def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:
         # Controls are numbered on their own, so that more repeats leave them as they are.

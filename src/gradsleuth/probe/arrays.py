@@ -58,6 +58,16 @@ def sample(array: Array, limit: int) -> Array:
     return flat if flat.size <= limit else flat[:: -(-flat.size // limit) | 1]
 
 
+def sample_rows(array: Array, limit: int) -> Array:
+    """A copy of evenly spaced rows. Arrays that differ only in their last axis give the same rows."""
+    table = computable(np.asarray(array)).reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
+    return np.array(table[:: -(-len(table) // limit) | 1])
+
+
+def joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
 def sample_limit(sources: int) -> int:
     return max(1024, _ELEMENTS_PER_OBSERVATION // max(sources, 1))
 

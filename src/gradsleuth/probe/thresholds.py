@@ -82,7 +82,17 @@ CLIP_MARGIN = 0.01  # Absolute. A clip this near 0 and 1 guards a logarithm, and
 SHARE_OUTSIDE = 0.1  # Fewer values outside a range are noise or outliers.
 OUT_OF_REACH = 0.25  # Of the targets' variance. A tanh loses 0.15 of standardised targets, and still learns them.
 
+# Comparing programs.
+SAME_POINT = 1e-5  # Steps inside one compiled call cannot be given their weights, and drift this far.
+SAME_TENSOR = 1e-5  # Two ways to compute one float32 tensor, from equal inputs.
+SAME_UPDATE = 1e-3  # Float32 rounds Adam's first bias corrections by 6e-5.
+UPDATE_ULPS = 4  # An update is read from the weights, which round it.
+FAR = 0.01  # No longer rounding, for a variable whose own gradient is not lost in that of the others.
+UNRELATED = 0.95  # Two moves that are further apart are no two updates for one gradient.
+OTHER_SCALE = 1.5  # Two draws from one initialiser differ less in size.
+
 # Comparing runs.
+LAST_BIT = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
 
 EQUAL_WEIGHTS = 1e-6  # About ten float32 bits. Beyond it, two runs are at different points.
 # Below these, a difference is rounding with no need to measure the script's noise.

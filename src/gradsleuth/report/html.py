@@ -10,7 +10,7 @@ from markupsafe import Markup
 from gradsleuth.plan.errors import InputError
 from gradsleuth.probe.store import write_atomically
 from gradsleuth.results import phrases
-from gradsleuth.results.diff import Diff
+from gradsleuth.verdicts.diff import Diff
 
 _OURS = '<meta name="generator" content="gradsleuth">'
 

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.results import phrases
-from gradsleuth.results.diff import Diff
 from gradsleuth.results.findings import Finding, Findings, ScriptResult
 from gradsleuth.results.ledger import GPU
+from gradsleuth.verdicts.diff import Diff
 
 _STYLES = {
     "fault": "bold red",

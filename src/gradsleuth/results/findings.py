@@ -4,11 +4,13 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from gradsleuth.probe.records import FORMAT
+from gradsleuth.probe.records import FORMAT, Site
 from gradsleuth.probe.records.evidence import Link
+from gradsleuth.results import phrases
 from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
 
 NO_GPU = "not tested on a GPU"
+_WHAT_MOVED = {"forward": "the forward pass", "backward": "the backward pass", "draws": "the random draws"}
 _FIRST_SYMPTOMS = [
     *("none_gradient", "weights_reset", "non_finite", "wrong_gradient", "zero_gradient", "mismatch", "run_to_run"),
     *("broadcast", "gpu_risk", "precision_loss", "rounding"),
@@ -36,6 +38,7 @@ class Finding(Record):
     advice: str = ""
     id: str = ""
     cell: int | None = None
+    step: int | None = None
     test: str | None = None
     layer: str | None = None
     code: str | None = None
@@ -106,8 +109,51 @@ class OracleResult(Record):
 
 
 class VariantDistance(Record):
+    """At the first step alone."""
+
     variant: str
     relative: float | None
+
+
+class Spot(Record):
+    op: str | None = None
+    site: Site | None = None
+
+
+class Parting(Record):
+    """The first step at which two programs differ by more than rounding."""
+
+    step: int
+    cause: str
+    variable: str = ""
+    relative: float | None = None
+    old: Spot
+    new: Spot
+    detail: str
+    state: str = ""  # What a run that resumes would have lost.
+    lost: str = ""  # The same, if it did resume.
+
+
+class Agreement(Record):
+    """A program against its reference."""
+
+    reference: str
+    verdict: Literal["agrees", "parts", "not_compared"]
+    reason: str = ""
+    parting: Parting | None = None
+    remarks: list[str] = []
+    steps: list[int] = []  # Those whose gradients were compared, at equal weights.
+    distances: dict[str, list[float]] = {}  # By variable, for each of those steps.
+
+    @property
+    def sentence(self) -> str:
+        if self.parting:
+            moved = _WHAT_MOVED.get(self.parting.cause, f"the {self.parting.cause}")
+            return f"parts from {self.reference} at step {self.parting.step}, in {moved}"
+        if self.verdict == "agrees":
+            return f"agrees with {self.reference}, but for rounding, in {phrases.steps(self.steps)}"
+        so_far = f" beyond {phrases.steps(self.steps)}" if self.steps else ""
+        return f"not compared with {self.reference}{so_far}: {self.reason}"
 
 
 class Unchecked(Record):
@@ -130,6 +176,7 @@ class ScriptResult(Record):
     expectations: list[ExpectationResult] = []
     comparisons: list[Comparison] = []
     oracle: list[OracleResult] = []
+    agreement: Agreement | None = None
     variant_distances: list[VariantDistance] = []
     timeline: list[VersionResult] = []
     version_changes: list[str] = []

@@ -1,5 +1,6 @@
 """Numbers and lists in a sentence."""
 
+import itertools
 from collections.abc import Iterable
 
 _NAMES_SHOWN = 4
@@ -19,3 +20,11 @@ def size(relative: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def steps(numbers: Iterable[int]) -> str:
+    """Such as `steps 1 to 3 and 7`."""
+    distinct = sorted(set(numbers))
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(distinct), lambda pair: pair[1] - pair[0])]
+    spans = " and ".join(f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"step{'s' * (len(distinct) > 1)} {spans}"

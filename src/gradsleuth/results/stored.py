@@ -50,7 +50,10 @@ class StoredScenario:
             rows = self.rows[new[0].planned.variant]
             rows[:] = sorted(rows + new, key=lambda row: self._order[row.planned.key])
             settle_outcomes(rows)
-            self._blobs.places.update(store.Blobs(self.shards).places)
+            self.find_new_blobs()
+
+    def find_new_blobs(self) -> None:
+        self._blobs.places.update(store.Blobs(self.shards).places)
 
     def row_of(self, planned: PlannedRun, line: bytes | None) -> Row:
         try:

@@ -58,6 +58,7 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
     gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
     measures = [subject.measures for subject in subjects]
     comparisons = [comparison for one in measures for comparison in one.comparisons]
+    agreements = [one.agreement for one in measures if one.agreement]
     result = ScriptResult(
         scenario=plan.scenario.name,
         variant=script.variant,
@@ -69,6 +70,7 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
         ignored=list(ignored),
         expectations=expectations.check(variant.expect, rows, findings),
         comparisons=comparisons,
+        agreement=max(agreements, key=lambda one: (bool(one.parting), bool(one.reason)), default=None),
         oracle=[check for one in measures for check in one.oracle],
         not_tested=coverage.not_tested(rows, comparisons) + coverage.spared(stored, rows),
         coverage=coverage.described(stored, script, rows),

@@ -20,6 +20,8 @@ _SPELLED_OUT = 200
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     inspected = inspection.inspect(subject)
     row = inspected.tracer.row
+    subject.measures.traced = row.id
+    subject.measures.traces = {seen.id: step.trace for seen, step in inspected.all_steps() if step.trace}
     reached = {seen.key for seen, _ in inspected.steps()}
     for seen in row.observations.values():
         result = inspected.results.get(seen.id)

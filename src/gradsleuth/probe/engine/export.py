@@ -6,14 +6,14 @@ import numpy as np
 
 from .. import arrays, traits
 from ..compat import tensors
-from ..records.evidence import Evidence, Tensor
+from ..records.evidence import Evidence, Tensor, Trace
 from ..step import model
 from ..step.model import Node, Step, Value
 
 _WEIGHTS = np.cos(np.arange(4096) * 2.399963)
 
 
-def tensors_of(step: Step, with_history: bool) -> list[Tensor]:
+def trace_of(step: Step, digest: str, with_history: bool = False, with_digests: bool = True) -> Trace:
     since = 0 if with_history else step.since
     nodes = model.ancestors(step.gradients + step.targets, through_writes=with_history, since=since)
     exported: list[Tensor] = []
@@ -25,7 +25,9 @@ def tensors_of(step: Step, with_history: bool) -> list[Tensor]:
             inputs = [add(given, None) for given in node.inputs] if node else []
             inputs += [writes[write] for write in node.after if write in writes] if node else []
             numbers[value] = len(exported)
-            exported.append(_tensor(value, node, inputs))
+            exported.append(_tensor(value, node, inputs, with_digests))
+            if node and node.forward and node.forward.outputs:
+                exported[-1].forward = numbers.get(node.forward.outputs[0])
         return numbers[value]
 
     for node in nodes:
@@ -39,17 +41,30 @@ def tensors_of(step: Step, with_history: bool) -> list[Tensor]:
             ]
             writes[node] = len(exported)
             exported.append(Tensor("", "", 0.0, 0.0, node.op, node.site, given))
-    return exported
+    trace = Trace(digest, exported, targets=[add(value, None) for value in step.targets])
+    for source in step.sources:
+        readers = [node for node in nodes if node.op == traits.READ and node.inputs[0] is source.value]
+        reads = [node.outputs[0] for node in readers] if source.is_variable else [source.value]
+        trace.reads.append([numbers[value] for value in reads if value in numbers])
+        trace.gradients.append(add(source.gradient, None) if source.gradient else None)
+    return trace
 
 
-def _tensor(value: Value, node: Node | None, inputs: list[int]) -> Tensor:
+def _origin(value: Value) -> str:
+    if value.node is None:
+        return ""
+    drawn = value.node.op != traits.READ and any(node.op in traits.DRAWS for node in model.ancestors([value]))
+    return "drawn" if drawn else value.node.op
+
+
+def _tensor(value: Value, node: Node | None, inputs: list[int], with_digest: bool) -> Tensor:
     array = value.array()
     norm = projection = 0.0
     if array is not None:
         sample = np.nan_to_num(arrays.computable(arrays.sample(array, len(_WEIGHTS))).real.astype(np.float64))
         norm, projection = arrays.norm(sample), float(np.sum(sample * _WEIGHTS[: sample.size]))
     return Tensor(
-        value.digest or ("" if array is None else arrays.digest(array)),
+        value.digest or (arrays.digest(array) if with_digest and array is not None else ""),
         "" if value.shape is None else model.shape_text(value.shape),
         norm,
         projection,
@@ -61,6 +76,8 @@ def _tensor(value: Value, node: Node | None, inputs: list[int]) -> Tensor:
         random=traits.randomness(node.op, node.attrs) if node else "",
         known_at=value.known_at,
         is_float=value.is_float,
+        size=0 if array is None else int(array.size),
+        origin="" if node else _origin(value),
     )
 
 

@@ -10,13 +10,11 @@ from ..step.span import Span
 from .oracle import distance, precision
 from .replay import Replay
 
-_LAST_BIT = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
-
 
 def measure(span: Span, random: np.random.RandomState, tf32: bool) -> Noise:
     """With `tf32`, the weights move as far as TF32 rounds them, which also flips the units that it may flip."""
     dtypes = {value.dtype.real_dtype.name for node in span.nodes for value in node.outputs if value.is_float}
-    last_bit = max((_LAST_BIT.get(name, 0.0) for name in dtypes), default=_LAST_BIT["float32"])
+    last_bit = max((thresholds.LAST_BIT.get(name, 0.0) for name in dtypes), default=thresholds.LAST_BIT["float32"])
     longest = max((int(np.prod(value.shape or ())) for node in span.nodes for value in node.outputs), default=1)
     moved = _effect_of_moving(span, random, 4 * last_bit, pairs=2)
     if tf32 and "float32" in dtypes:
@@ -28,7 +26,7 @@ def measure(span: Span, random: np.random.RandomState, tf32: bool) -> Noise:
 
 def of_a_sum(terms: int, last_bit: float) -> float:
     """Its error grows with its length, by an amount that depends on the order of its terms."""
-    return min(min(last_bit, _LAST_BIT["float32"]) * terms / thresholds.TERMS_PER_ULP, thresholds.LONGEST_SUM)
+    return min(min(last_bit, thresholds.LAST_BIT["float32"]) * terms / thresholds.TERMS_PER_ULP, thresholds.LONGEST_SUM)
 
 
 def _effect_of_moving(span: Span, random: np.random.RandomState, size: float, pairs: int) -> float:

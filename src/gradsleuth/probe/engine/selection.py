@@ -10,6 +10,8 @@ from .. import thresholds
 from ..step.model import Node
 from ..step.span import Span
 
+_OPS_KEPT = 400
+
 
 def _kind(node: Node) -> tuple[object, ...]:
     return node.op, node.site, node.custom and (node.custom.name, node.custom.defined_at)
@@ -19,6 +21,12 @@ class Selection:
     def __init__(self) -> None:
         self._paths: dict[str, set[frozenset[object]]] = {}
         self._work: dict[str, float] = {}
+        self._room = _OPS_KEPT
+
+    def keeps(self, span: Span) -> bool:
+        """Whether a step's trace is among the first few, which are stored."""
+        self._room -= len(span.nodes) + 10
+        return self._room >= 0
 
     def takes_a_new_path(self, call: str, span: Span) -> bool:
         """A path is which ops run on which lines, and what feeds each. How often a loop turns makes no new one."""

@@ -32,7 +32,7 @@ from ..engine import (
 from ..engine.replay import Replay
 from ..engine.selection import Selection
 from ..records import Observation, Record, digest_of
-from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, Trace, ValueCheck
+from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, ValueCheck
 from ..records.experiments import (
     Export,
     FindCuts,
@@ -135,8 +135,9 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
     # A graph does not tell a custom gradient's inputs from its outputs, so only the unrolled step can try it alone.
     customs = any(node.op == "IdentityN" and node.custom and node.custom.defined_at for node in span.nodes)
+    trace = export.trace_of(scene.step, seen.digest, with_digests=False) if scene.selection.keeps(span) else None
     if span.hides_ops and not chosen and not customs:
-        yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes)
+        yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes, trace)
         return
     unrolled = scene.unroll() if span.hides_ops or customs else None
     span, chosen = (span_of(unrolled), chosen) if unrolled else (span, chosen or customs)
@@ -145,7 +146,7 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     losses.weigh_broadcasts(span, broadcasts)
     mismatches = losses.mismatches(span) if principal else []
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
-        yield Inspection(result, ops, broadcasts, principal, mismatches, python, seen.sizes)
+        yield Inspection(result, ops, broadcasts, principal, mismatches, python, seen.sizes, trace)
 
 
 @carry_out.register(JudgeLoss)
@@ -166,7 +167,8 @@ def _noise(search: MeasureNoise, scene: Scene) -> Iterator[Record]:
 
 @carry_out.register(Export)
 def _export(search: Export, scene: Scene) -> Iterator[Record]:
-    trace = Trace(scene.observation.digest, export.tensors_of(scene.step, search.with_history), scene.draws)
+    trace = export.trace_of(scene.step, scene.observation.digest, search.with_history)
+    trace.draws = scene.draws
     trace.pipeline = export.pipeline_suspects(scene.step) if search.with_history else []
     race = races.explain(scene.step) if search.find_race else None
     trace.race = race[0] if race else None

@@ -152,6 +152,7 @@ class SessionRun(Lasting):
     fetches: Any
     feeds: dict[Any, Any]
     fetch_now: Callable[[list[Any]], list[Any]]  # With the same feeds, before the run itself.
+    run_now: Callable[[Any, dict[Any, Any]], Any]  # With other feeds.
     extra: list[Any] = field(default_factory=list)
     partitions: list[Any] | None = None
     extra_values: list[Any] = field(default_factory=list)

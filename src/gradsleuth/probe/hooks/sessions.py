@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import tensorflow as tf
@@ -22,7 +23,8 @@ def install(hooks: Hooks) -> None:
     ) -> Any:
         if tensors.is_our_work():
             return original(self, fetches, feed_dict, options, run_metadata)
-        event = SessionRun(self.graph, fetches, feed_dict or {}, lambda wanted: original(self, wanted, feed_dict))
+        plain = functools.partial(original, self)
+        event = SessionRun(self.graph, fetches, feed_dict or {}, lambda wanted: plain(wanted, feed_dict), plain)
 
         def run() -> Any:
             if not event.extra:

@@ -27,6 +27,10 @@ class VariableRead:
     variable: Any
 
 
+class Restoring:
+    """A checkpoint or a saved model is about to be read."""
+
+
 @dataclass
 class OptimizerMade:
     optimizer: Any

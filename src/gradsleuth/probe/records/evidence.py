@@ -161,6 +161,7 @@ class Inspection(Record):
     # Digests of what Python decides inside the functions: their path and numbers, and the same with their arrays.
     python: list[str] = field(default_factory=list)
     sizes: list[float] = field(default_factory=list)  # As `Observation.sizes`.
+    trace: Trace | None = None  # Of the first steps, for `diff`.
 
 
 @dataclass
@@ -198,6 +199,9 @@ class Tensor(Record):
     random: str = ""  # "", "stateless", "seeded" or "unseeded"
     known_at: int = 0
     is_float: bool = False
+    size: int = 0
+    forward: int | None = None  # For a backward op: the output of the op whose gradient it is part of.
+    origin: str = ""  # For one that was made before the tape opened: `drawn`, or the op that made it.
 
 
 @dataclass
@@ -220,6 +224,9 @@ class Trace(Record):
     draws: list[Draw] = field(default_factory=list)
     pipeline: list[Evidence] = field(default_factory=list)  # tf.data stages that can vary.
     race: Evidence | None = None
+    targets: list[int] = field(default_factory=list)
+    reads: list[list[int]] = field(default_factory=list)  # Where each source comes in.
+    gradients: list[int | None] = field(default_factory=list)  # Of each source.
 
 
 @dataclass

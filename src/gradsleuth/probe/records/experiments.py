@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from . import Ending, Gap, Limits, Observation, PlannedRun, Record, Script, Setting
+from .course import Gift
 from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace
 from .journal import Journal
 from .training import Remedy
@@ -134,6 +135,13 @@ class Follow(Rerun):
 
 
 @dataclass
+class Chart(Rerun):
+    """It also samples the weights around each step, and gives a `Course`."""
+
+    whole_bytes: int = 0  # For whole values, to give to another run.
+
+
+@dataclass
 class Reproduce(Record):
     """Run this code as its reader will: by plain Python, with no probe."""
 
@@ -153,6 +161,8 @@ class Launch(Record):
     pin_entropy: bool = False  # Also seed generators that the seed axis does not reach.
     with_overlays: bool = True
     is_control: bool = False  # The cold run of a study whose other runs are forks.
+    gifts: list[Gift] = field(default_factory=list)
+    shards: str = ""  # Where their blobs are, and where those of a `Chart` go. The lab fills it in.
 
 
 @dataclass

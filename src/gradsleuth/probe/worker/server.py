@@ -11,10 +11,11 @@ import os
 from pathlib import Path
 from typing import IO, NoReturn
 
+from .. import store
 from ..records import Observation, from_tagged, to_json, to_tagged
-from ..records.experiments import Answer, Order, Reproduce, Rerun, RunOrder, results_in
+from ..records.experiments import Answer, Chart, Order, Reproduce, Rerun, RunOrder, results_in
 from . import forks, recording
-from .journal import Exit
+from .journal import BLOBS, Exit
 
 
 def main(slots: str, *libraries: str) -> NoReturn:
@@ -64,7 +65,10 @@ def _stored_run(order: RunOrder, result: Exit) -> str:
 
 def _experiments_answer(order: Order, result: Exit) -> str:
     answer = Answer(order.key, result.ending, results_in(result.journal))
-    if isinstance(order.launch.experiment, Rerun):
+    if isinstance(order.launch.experiment, Chart):
+        if (result.folder / BLOBS).exists():
+            store.ShardWriter(Path(order.launch.shards), "answers").add_blobs(result.folder / BLOBS)
+    elif isinstance(order.launch.experiment, Rerun):
         answer.observations = result.journal.all(Observation)
     if isinstance(order.launch.experiment, Reproduce):
         answer.output = recording.without_log_noise(result.output)

@@ -11,7 +11,7 @@ from ..hooks import keras_hooks
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
 from ..records import XLA_ON_A_GPU, Ending, Measured, Setting
-from ..records.experiments import Examine, Follow, Launch
+from ..records.experiments import Chart, Examine, Follow, Launch
 from ..records.journal import Journal
 from . import gpus
 
@@ -42,6 +42,8 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
     hooks.listen(RunEnding, measure)
     keras_hooks.differentiate_idle_steps(hooks)
     keras_hooks.on_automatic_xla(hooks, lambda: journal.notice(XLA_ON_A_GPU))
+    if launch.gifts or isinstance(launch.experiment, Chart):
+        _chart(launch, hooks, journal, sites)
     if isinstance(launch.experiment, Follow):
         from ..experiments.follower import follow
 
@@ -52,6 +54,15 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
         Examiner(hooks, journal, sites, launch.limits, launch.experiment)
     else:
         watch.record(hooks, journal, sites, launch.limits, launch.setting["mode"], on_gpu)
+
+
+def _chart(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
+    from ..capture.charter import Charter
+    from ..capture.lockstep import Lockstep
+
+    lockstep = Lockstep(hooks, sites, launch.gifts, launch.shards)
+    if isinstance(launch.experiment, Chart):
+        Charter(hooks, journal, sites, lockstep, launch.experiment.whole_bytes)
 
 
 def _end_without_gpu(event: Observed | RunEnding, journal: Journal) -> None:

@@ -1,18 +1,24 @@
 """Compares two result folders: which faults came and went, and which gradients moved."""
 
+import contextlib
+import difflib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from gradsleuth.diagnosis import job
+from gradsleuth.diagnosis.parting import afterwards
 from gradsleuth.plan import axes
 from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import slug_of
+from gradsleuth.probe.records import Script
+from gradsleuth.probe.records.evidence import Trace
 from gradsleuth.results import phrases
 from gradsleuth.results.contrast import contrast
-from gradsleuth.results.findings import Finding, Findings, ScriptResult
+from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
 from gradsleuth.results.rows import Group, Row
 from gradsleuth.results.stored import StoredScenario
 
@@ -39,6 +45,9 @@ class ScriptDiff:
     new: list[Finding] = field(default_factory=list)
     fixed: list[Finding] = field(default_factory=list)
     unchanged: list[Finding] = field(default_factory=list)
+    agreement: Agreement | None = None  # Where the two first part.
+    files: tuple[dict[str, str], dict[str, str]] = ({}, {})
+    steps: set[int] = field(default_factory=set)  # Those that every compared setting covered.
     drifts: list[Drift] = field(default_factory=list)
     compared: int = 0
     incomparable: list[str] = field(default_factory=list)
@@ -57,7 +66,7 @@ class Diff:
     @property
     def tally(self) -> str:
         new, fixed, same = (sum(len(getattr(s, kind)) for s in self.scripts) for kind in ("new", "fixed", "unchanged"))
-        drifted = sum(bool(script.drifts) for script in self.scripts)
+        drifted = sum(bool(script.drifts or script.agreement) for script in self.scripts)
         return (
             f"Faults: {new} new, {fixed} fixed, {same} unchanged. "
             f"Gradients drifted in {phrases.count(drifted, 'script')}."
@@ -87,7 +96,9 @@ class _Side:
 
 def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
     old, new = _Side(old_folder), _Side(new_folder)
-    scripts = []
+    scripts, gone, come = [], old.scripts.keys() - new.scripts.keys(), new.scripts.keys() - old.scripts.keys()
+    if len(gone) == len(come) == 1 and (len(new.scripts) == 1 or _are_alike(old, min(gone), new, min(come))):
+        old.scripts[come.pop()] = old.scripts.pop(gone.pop())  # It was renamed.
     for key in {**new.scripts, **old.scripts}:
         before, after = old.scripts.get(key), new.scripts.get(key)
         if before and after:
@@ -97,8 +108,20 @@ def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
             scripts.append(ScriptDiff(after.name, new=after.faults, incomparable=["it is only in the new results"]))
         elif before:
             scripts.append(ScriptDiff(before.name, incomparable=["it is only in the old results"]))
-    scripts.sort(key=lambda script: (not script.new, not script.fixed, not script.drifts))
+    scripts.sort(key=lambda script: (not script.new, not script.fixed, not (script.drifts or script.agreement)))
     return Diff(str(old_folder.root), str(new_folder.root), scripts)
+
+
+def _are_alike(old: _Side, before: tuple[str, str], new: _Side, after: tuple[str, str]) -> bool:
+    texts = []
+    for side, key in ((old, before), (new, after)):
+        stored = side.stored(side.scripts[key])
+        texts.append("\n".join(_script_in(stored, key[1]).files.values()).splitlines() if stored else [])
+    return all(texts) and difflib.SequenceMatcher(None, texts[0], texts[1]).ratio() > 0.5
+
+
+def _script_in(stored: StoredScenario, variant: str) -> Script:
+    return next(script for script in stored.plan.scripts if script.variant == variant)
 
 
 def _set_aside_unshared_symptoms(result: ScriptDiff, old: list[str], new: list[str]) -> None:
@@ -123,7 +146,7 @@ def _script_diff(
                 result.unchanged.append(fault)
     if old is None or new is None:
         result.incomparable.append("the stored runs are missing, so gradients were not compared")
-    old_rows, new_rows = (stored.rows[after.variant] if stored else [] for stored in (old, new))
+    old_rows, new_rows = (stored.rows[one.variant] if stored else [] for stored, one in ((old, before), (new, after)))
     for fault in gone:
         doubt = _why_not_fixed(fault, before, after, old_rows, new_rows)
         if doubt:
@@ -134,6 +157,7 @@ def _script_diff(
         result.incomparable.append(f"the new results are {after.status.replace('_', ' ')}: {after.reason}")
     if old and new:
         _drift(result, old_rows, new_rows, old, new)
+        result.files = _script_in(old, before.variant).files, _script_in(new, after.variant).files
     return result
 
 
@@ -162,6 +186,16 @@ def _groups(rows: list[Row], with_env: bool) -> dict[tuple[tuple[str, str], ...]
     return {key: Group(members) for key, members in grouped.items()}
 
 
+def _traces(stored: StoredScenario, rows: list[Row]) -> dict[str, dict[str, Trace]]:
+    """By run. A folder of an earlier release has none."""
+    found = {}
+    for file in stored.folder.glob("jobs/*/diagnosis.json") if rows else ():
+        with contextlib.suppress(ValidationError, KeyError):
+            measures = job.BY_VARIANT.validate_json(file.read_bytes())[rows[0].planned.variant].measures
+            found[measures.traced] = measures.traces
+    return found
+
+
 def _drift(
     result: ScriptDiff, old_rows: list[Row], new_rows: list[Row], old: StoredScenario, new: StoredScenario
 ) -> None:
@@ -171,15 +205,25 @@ def _drift(
     result.versions = f"TensorFlow {versions[0]} to {versions[1]}" if versions[0] != versions[1] else ""
     olds, news = _groups(old_rows, with_env), _groups(new_rows, with_env)
     obstacles: Counter[str] = Counter({"they ran on one side only": len(olds.keys() ^ news.keys())})
+    traces = {**_traces(old, old_rows), **{f"new {name}": kept for name, kept in _traces(new, new_rows).items()}}
+    differing, covered = [], []
     for key in (key for key in news if key in olds):
         if olds[key].divergence or news[key].divergence:
             obstacles["the runs do not repeat"] += 1
             continue
-        found = contrast(olds[key].like(news[key].first), news[key].first, old.values, new.values)
+        before, after = olds[key].like(news[key].first), news[key].first
+        found = contrast(before, after, old.values, new.values)
+        if found.kind != "identical":
+            sides = (
+                (before, old.values, traces.get(before.id, {})),
+                (after, new.values, traces.get(f"new {after.id}", {})),
+            )
+            differing.append(sides)
         if not found.compared:
             obstacles[found.reason] += 1
             continue
         result.compared += 1
+        covered += [{seen.step for seen in row.observations.values()} for row in (before, after)]
         if found.kind != "identical":
             worst = max(found.variables, key=lambda v: float("inf") if v.relative is None else v.relative, default=None)
             result.drifts.append(
@@ -190,6 +234,9 @@ def _drift(
                     worst.variable if worst else "",
                 )
             )
+    differing.sort(key=lambda sides: (not (sides[0][2] and sides[1][2]), not sides[1][0].is_whole))
+    result.agreement = next(filter(None, (afterwards.explain(*sides, "the old run") for sides in differing[:4])), None)
+    result.steps = set.intersection(*covered) if covered else set()
     result.drifts.sort(key=lambda drift: -drift.relative)
     result.incomparable += [
         f"{phrases.count(number, 'setting')}: {reason}" for reason, number in obstacles.items() if number

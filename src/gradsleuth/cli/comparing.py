@@ -1,0 +1,69 @@
+"""`gradsleuth compare`: writes a scenario of two variants, and checks it."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from gradsleuth.cli import checking
+from gradsleuth.cli.exits import NOT_ALL_CHECKED
+from gradsleuth.cli.options import Options, find_python
+from gradsleuth.plan import config, environments, scenario
+from gradsleuth.plan.config import Config
+from gradsleuth.plan.errors import InputError
+from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.probe.store import write_atomically
+from gradsleuth.results.findings import Findings
+
+# The two are compared as written. `check` is for the other settings.
+_LEAN: dict[str, Any] = {
+    "results": "gradsleuth-results",
+    "matrix": {
+        "seed": ["0"],
+        "device": ["cpu"],
+        "mode": ["as_written"],
+        "determinism": ["off"],
+        "threads": ["default"],
+    },
+    "thorough": False,
+    "cold_control": False,
+    "allow_unseeded": True,
+}
+_EXIT_CODES = {"agrees": 0, "parts": 1, "not_compared": NOT_ALL_CHECKED}
+
+
+def run(old: str, new: str, pythons: list[str], out: Path | None, config_file: Path | None) -> int:
+    if len(pythons) > 2:
+        raise InputError("--python: give one for both sides, or one for each.")
+    variants = {"old": _variant(old, "OLD"), "new": _variant(new, "NEW")}
+    envs = list(dict.fromkeys(map(find_python, pythons)))
+    for variant, env in zip(variants.values(), envs if envs[1:] else (), strict=False):
+        variant["env"] = env
+    given = ({"matrix": {"env": envs}, "cross": ["env"]} if envs else {}) | ({"results": str(out)} if out else {})
+    document = config.read_layers(filter(None, [config_file]), below=config.from_values(_LEAN, "compare"))
+    document = document.overlaid(config.from_values(given, "compare"))
+    for env in envs:
+        _ = environments.resolve(env, "--python").digest
+    folder = ResultFolder(Path(os.path.expanduser(document.validate(Config).results)))
+    folder.claim()
+    written = folder.data / "compare" / scenario.FILE_NAME
+    text = {"format": 1, "title": f"{new} against {old}", "reference": "old", "variants": variants}
+    write_atomically(written, json.dumps(text, indent=1, ensure_ascii=False))
+    checking.run(Options([]), document.overlaid(config.from_values({"scenarios": [str(written)]}, "compare")))
+    if not folder.findings.exists():
+        return NOT_ALL_CHECKED
+    agreement = Findings.model_validate_json(folder.findings.read_bytes()).scripts[-1].agreement
+    return _EXIT_CODES[agreement.verdict] if agreement else NOT_ALL_CHECKED
+
+
+def _variant(side: str, name: str) -> dict[str, Any]:
+    try:
+        script, *args = [side] if os.path.isfile(side) else shlex.split(side) or [""]
+    except ValueError as error:
+        raise InputError(f"{name}: {str(error).lower()} in {side!r}.") from None
+    path = Path(environments.absolute(script))
+    if not path.is_file():
+        raise InputError(f"{name}: no script at '{script}'.")
+    scenario.discover([str(path)], args, name)  # It refuses what is no script.
+    return {"script": str(path), "args": args}

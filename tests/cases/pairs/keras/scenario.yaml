@@ -1,0 +1,11 @@
+format: 1
+title: One Keras model, written in other ways
+reference: original
+variants:
+  original:
+  renamed:
+  split:
+  loop:
+  tf_keras_port:
+  bad_port:
+  other_rate:

@@ -1,0 +1,15 @@
+import numpy as np
+import tensorflow as tf
+import keras
+
+rng = np.random.RandomState(0)
+x = rng.normal(size=(64, 6)).astype("float32")
+y = np.eye(3, dtype="float32")[rng.randint(3, size=64)]
+layers = keras.layers
+inputs = keras.Input((6,))
+halves = layers.Concatenate()([layers.Dense(4)(inputs), layers.Dense(4)(inputs)])
+model = keras.Model(inputs, layers.Dense(3)(layers.Dense(8, "tanh")(layers.ReLU()(halves))))
+loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+optimizer = keras.optimizers.Adam(0.01)
+model.compile(optimizer, loss)
+model.fit(x, y, batch_size=16, epochs=2, shuffle=False, verbose=0)

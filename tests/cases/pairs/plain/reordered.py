@@ -1,0 +1,22 @@
+import numpy as np
+import tensorflow as tf
+
+rng = np.random.RandomState(0)
+x = rng.normal(size=(32, 5)).astype("float32")
+y = np.sin(x.sum(1, keepdims=True))
+first = tf.Variable(rng.normal(size=(5, 16)).astype("float32") / 2)
+second = tf.Variable(rng.normal(size=(16, 1)).astype("float32") / 4)
+
+
+def train(beta):
+    with tf.GradientTape() as tape:
+        hidden = tf.nn.relu(sum(x[:, i : i + 1] * first[i] for i in (4, 2, 0, 3, 1)))
+        a = tf.reduce_sum(tf.reverse(tf.square(hidden @ second - y), [0]) / 32)
+        b = tf.reduce_mean(tf.square(hidden))
+        loss = a + beta * b
+    for weight, gradient in zip((second, first), tape.gradient(loss, (second, first))):
+        weight.assign_sub(0.1 * gradient)
+
+
+for step in range(50):
+    train(min(1.0, step / 5))

@@ -1,0 +1,90 @@
+"""Pairs of programs. A line that ends in `# parts` is the one that must be named."""
+
+import pytest
+
+from tests.support import GRADSLEUTH, ROOT, Results, check, command, write
+
+PAIRS = ROOT / "tests" / "cases" / "pairs"
+LEAN = (
+    "matrix: {seed: 0, device: cpu, mode: as_written, determinism: off, threads: default}\n"
+    "thorough: off\ncold_control: off\nallow_unseeded: on\nrepeats: 1\n"
+)
+HEALTHY = {
+    "keras": ["renamed", "split", "loop", "tf_keras_port"],
+    "plain": ["reordered", "compiled", "session"],
+    "resume": ["whole"],
+}
+PARTING = {
+    ("keras", "bad_port"): (1, "forward", ""),
+    ("keras", "other_rate"): (1, "update", ""),
+    ("plain", "minus"): (2, "forward", ""),
+    ("plain", "detached"): (1, "backward", ""),
+    ("plain", "frozen"): (2, "forward", ""),
+    ("resume", "wrong_key"): (4, "weights", "the weights"),
+    ("resume", "no_slots"): (4, "update", "the optimizer's slots"),
+    ("resume", "no_schedule"): (4, "update", "the rate schedule"),
+    ("resume", "no_position"): (4, "data", "the data position"),
+    ("resume", "no_generator"): (4, "draws", "a generator"),
+}
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    return check(tmp_path_factory.mktemp("pairs"), *(PAIRS / name for name in HEALTHY), config=LEAN)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scenario", "variant"), [(name, one) for name, some in HEALTHY.items() for one in some])
+def test_a_healthy_refactor_agrees_in_every_step(results, scenario, variant):
+    agreement = results.script(variant, scenario)["agreement"]
+    assert (agreement["verdict"], agreement["parting"], agreement["reason"]) == ("agrees", None, "")
+    assert agreement["steps"] == list(range(1, {"keras": 8, "plain": 50, "resume": 6}[scenario] + 1))
+    assert any("other weights" in remark for remark in agreement["remarks"]) or variant != "tf_keras_port"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scenario", "variant"), PARTING)
+def test_the_step_the_cause_and_the_line(results, scenario, variant):
+    (finding,) = results.findings(variant, scenario, symptom="differs_from_reference")
+    assert (finding["step"], finding["cause"], finding["facts"]["lost"]) == PARTING[scenario, variant]
+    assert finding["code"].endswith("# parts") and finding["severity"] == "note"
+
+
+STEP = """
+import sys
+import tensorflow as tf
+w = tf.Variable([1.0, 2.0])
+for step in range(3):
+    with tf.GradientTape() as tape:
+        a, b = tf.reduce_sum(w * w), tf.reduce_sum(tf.sin(w))
+        loss = a + float(sys.argv[1]) * step * b
+    w.assign_sub(0.1 * tape.gradient(loss, w))
+"""
+
+
+def test_the_command_its_exit_codes_and_the_same_account_from_diff(tmp_path):
+    write(tmp_path, {"a b.py": STEP, "port.py": STEP.replace("a + float", "a - float")})
+
+    def compare(new, out):
+        return Results(tmp_path / out, command(GRADSLEUTH, "compare", "'a b.py' 1", new, "--out", out, cwd=tmp_path))
+
+    parted = compare("port.py 1", "out")
+    parting = parted.script("new")["agreement"]["parting"]
+    assert parted.process.returncode == 1 and "parts from old at step 2, in the forward pass" in parted.process.stdout
+    assert [(parting[side]["op"], parting[side]["site"]["line"]) for side in ("old", "new")] == [
+        ("AddV2", 7),
+        ("Sub", 7),
+    ]
+    assert compare("port.py -1", "out").process.returncode == 0
+    broken = compare("port.py", "out")
+    assert broken.process.returncode == 3 and "IndexError" in broken.process.stdout
+
+
+@pytest.mark.slow
+def test_diff_pairs_a_renamed_script_and_explains_its_drift(tmp_path):
+    write(tmp_path, {"train.py": STEP, "port.py": STEP.replace("a + float", "a - float")})
+    for name in ("train", "port"):
+        check(tmp_path, f"{name}.py", "--", "1", config=LEAN, out=name)
+    process = command(GRADSLEUTH, "diff", "train", "port", cwd=tmp_path)
+    assert process.returncode == 0 and "parts from the old run at step 2, in the forward pass" in process.stdout
+    assert "first at Sub where the reference has AddV2" in process.stdout and "port.py:7" in process.stdout
