@@ -33,7 +33,7 @@ weights_reset:
   advice:
     default: Keep using the session that holds the weights, or restore a checkpoint in the new one. Initialise only variables that have no value yet.
 non_finite:
-  other_causes: [domain, imposed_mode]
+  other_causes: [domain, imposed_mode, op_gradient]
   severity: fault
   advice:
     default: Keep the op's inputs inside its domain, for example with `tf.maximum(x, 1e-7)`, or use a fused op such as a loss on logits.

@@ -39,7 +39,7 @@ def test_a_healthy_refactor_agrees_in_every_step(results, scenario, variant):
     agreement = results.script(variant, scenario)["agreement"]
     assert (agreement["verdict"], agreement["parting"], agreement["reason"]) == ("agrees", None, "")
     assert agreement["steps"] == list(range(1, {"keras": 8, "plain": 50, "resume": 6}[scenario] + 1))
-    assert any("other weights" in remark for remark in agreement["remarks"]) or variant != "tf_keras_port"
+    assert any("other weights" in remark for remark in agreement["remarks"]) or variant not in ("renamed", "session")
 
 
 @pytest.mark.slow

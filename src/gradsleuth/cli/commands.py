@@ -80,6 +80,24 @@ def compare(
 
 
 @app.command()
+def survey(
+    ops: Annotated[str | None, typer.Option(metavar="A,B", help="Only these ops.", show_default="all")] = None,
+    out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-survey")] = None,
+    config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+    python: Annotated[str | None, typer.Option(help="The Python whose TensorFlow is surveyed.")] = None,
+    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
+    cores: Annotated[int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")] = None,
+) -> None:
+    """Measure which of TensorFlow's own gradients are wrong, or do not repeat. Exits as `check` does."""
+    from gradsleuth.cli import surveying
+    from gradsleuth.cli.options import Options
+
+    raise typer.Exit(
+        surveying.run(ops, Options([], out=out, config=config, python=python, profile=profile, cores=cores))
+    )
+
+
+@app.command()
 def new(
     name: Annotated[Path, typer.Argument(help="The folder to make.")],
     script: Annotated[Path, typer.Argument(help="The script or notebook to start from.")],

@@ -1,19 +1,15 @@
 """`gradsleuth compare`: writes a scenario of two variants, and checks it."""
 
-import json
 import os
 import shlex
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.cli import checking
+from gradsleuth.cli import checking, written
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options, find_python
-from gradsleuth.plan import config, environments, scenario
-from gradsleuth.plan.config import Config
+from gradsleuth.plan import environments, scenario
 from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.probe.store import write_atomically
 from gradsleuth.results.findings import Findings
 
 # The two are compared as written. `check` is for the other settings.
@@ -40,17 +36,12 @@ def run(old: str, new: str, pythons: list[str], out: Path | None, config_file: P
     envs = list(dict.fromkeys(map(find_python, pythons)))
     for variant, env in zip(variants.values(), envs if envs[1:] else (), strict=False):
         variant["env"] = env
-    given = ({"matrix": {"env": envs}, "cross": ["env"]} if envs else {}) | ({"results": str(out)} if out else {})
-    document = config.read_layers(filter(None, [config_file]), below=config.from_values(_LEAN, "compare"))
-    document = document.overlaid(config.from_values(given, "compare"))
-    for env in envs:
-        _ = environments.resolve(env, "--python").digest
-    folder = ResultFolder(Path(os.path.expanduser(document.validate(Config).results)))
-    folder.claim()
-    written = folder.data / "compare" / scenario.FILE_NAME
-    text = {"format": 1, "title": f"{new} against {old}", "reference": "old", "variants": variants}
-    write_atomically(written, json.dumps(text, indent=1, ensure_ascii=False))
-    checking.run(Options([]), document.overlaid(config.from_values({"scenarios": [str(written)]}, "compare")))
+    given = {"matrix": {"env": envs}, "cross": ["env"]} if envs else {}
+    content = {"title": f"{new} against {old}", "reference": "old", "variants": variants}
+    options = Options([], out=out, config=config_file)
+    document = written.study("compare", options, _LEAN, given, content, {})
+    checking.run(options, document)
+    folder = written.folder_of(document)
     if not folder.findings.exists():
         return NOT_ALL_CHECKED
     agreement = Findings.model_validate_json(folder.findings.read_bytes()).scripts[-1].agreement

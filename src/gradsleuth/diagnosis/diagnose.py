@@ -14,6 +14,7 @@ from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.plan import code
 from gradsleuth.probe.records import digest_of, own_failure
 from gradsleuth.probe.records.experiments import Lost, Reproduce
+from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry, Ledger
 
 MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgutil.iter_modules(symptoms.__path__)}]
@@ -26,6 +27,7 @@ class Diagnosis(BaseModel):
     findings: list[Diagnosed] = []
     ledger: list[Entry] = []
     measures: Measures = Measures()
+    surveyed: list[Surveyed] = []
 
 
 def basis_of(subject: Subject) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gradsleuth.diagnosis import attribution, diagnose, pairs, triage
+from gradsleuth.diagnosis import attribution, diagnose, pairs, survey, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive, Lab, Worker
 from gradsleuth.diagnosis.subject import Subject
@@ -78,10 +78,15 @@ def _within(stored: StoredScenario, place: Place, lab: Lab, slots: int, news: Ne
         with ThreadPoolExecutor(len(diagnose.MODULES)) as threads:
             return diagnose.joined(subject, list(threads.map(lambda name: look_for(name, subject), diagnose.MODULES)))
 
+    def judged(script: Script) -> Diagnosis | None:
+        if stored.plan.scenario.file.survey:
+            return survey.judge(stored, script, place, lab)
+        return triage.Triage(stored, script, place, lab).conduct(diagnosed)
+
     _forget_unfinished(stored)
     scripts = stored.plan.scripts
     with ThreadPoolExecutor(slots + 1) as threads:
-        found = threads.map(lambda script: triage.Triage(stored, script, place, lab).conduct(diagnosed), scripts)
+        found = threads.map(judged, scripts)
     return BY_VARIANT.dump_json({s.variant: one for s, one in zip(scripts, found, strict=True) if one}).decode()
 
 
@@ -94,7 +99,7 @@ def _forget_unfinished(stored: StoredScenario) -> None:
 
 def _across(stored: StoredScenario, place: str, lab: Lab) -> str:
     """Only stores this place's side of the answers. `aggregate` holds the two sides together."""
-    for script in stored.plan.scripts:
+    for script in () if stored.plan.scenario.file.survey else stored.plan.scripts:
         for _, candidates in pairs.across_places(subjects_of(stored, script, lab)):
             if candidates:
                 attribution.trace_one_side(pairs.most_telling(candidates), place)

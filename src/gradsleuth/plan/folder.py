@@ -29,6 +29,10 @@ class ResultFolder:
         return self.root / "runs.csv"
 
     @property
+    def survey(self) -> Path:
+        return self.root / "survey.csv"
+
+    @property
     def findings(self) -> Path:
         return self.root / "findings.json"
 

@@ -48,6 +48,13 @@ def expand(matrix: Matrix, cross: list[str]) -> list[Setting]:
     return distinct([as_written(matrix), control(matrix), *product, *_one_at_a_time(matrix, cross, baseline)])
 
 
+def in_each_place(matrix: Matrix, cross: list[str]) -> list[Setting]:
+    """Only the matrix's own values, with the same settings on every environment and device."""
+    places = itertools.product(matrix["env"], matrix["device"])
+    settings = (one for env, device in places for one in expand(matrix | {"env": [env], "device": [device]}, cross))
+    return [setting for setting in settings if all(value in matrix[axis] for axis, value in setting.items())]
+
+
 def _one_at_a_time(matrix: Matrix, cross: list[str], baseline: Setting) -> Iterator[Setting]:
     """Whether a script repeats on its own is not known yet, so plan both ways of seeding it."""
     seeds = ["none", *filter(None, [first_integer_seed(matrix)])]

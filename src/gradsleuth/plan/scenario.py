@@ -40,6 +40,7 @@ class ScenarioFile(Section):
     source: str = ""
     story: str = ""
     reference: str = ""
+    survey: bool = False  # `gradsleuth survey` wrote it.
     variants: dict[str, Variant] = Field(min_length=1)
 
     @field_validator("format")

@@ -111,7 +111,8 @@ class Study:
             self._check_own_environments(one)
         runs_per_setting = config.repeats * sum(len(one.file.variants) for one in found)
         self._refuse_above_limit(matrix.size_of_product(config.axes, config.cross) * runs_per_setting, document)
-        self.settings = matrix.expand(config.axes, config.cross)
+        expand = matrix.in_each_place if all(one.file.survey for one in found) else matrix.expand
+        self.settings = expand(config.axes, config.cross)
         self._refuse_above_limit(len(self.settings) * runs_per_setting, document)
         self._settings_per_place = Counter(Place.of(setting) for setting in self.settings)
         self.places = {place.slug: place for place in self._settings_per_place}
@@ -226,7 +227,7 @@ class Study:
         own = self.scenarios[slug].file.variants[variant.script.variant].env
         slots = effort.slots(self.config, settings, variant.controls, thorough)
         for slot in itertools.chain(slots, effort.neutral_slots(self.config, settings, thorough)):
-            if own in ("", slot.setting["env"]):
+            if own in ("", slot.setting["env"]) and not (slot.on_demand and self.scenarios[slug].file.survey):
                 yield slot
 
     def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:

@@ -156,6 +156,24 @@ class Agreement(Record):
         return f"not compared with {self.reference}{so_far}: {self.reason}"
 
 
+class Surveyed(Record):
+    """A row of `survey.csv`."""
+
+    op: str
+    input: str = ""
+    dtype: str = ""
+    order: int | None = None
+    setting: dict[str, str]
+    tf_version: str = ""
+    gpu_model: str = ""
+    verdict: str  # ok, unsupported, not_checked or a symptom
+    reason: str = ""
+
+    @property
+    def is_fault(self) -> bool:
+        return self.verdict not in ("ok", "unsupported", "not_checked")
+
+
 class Unchecked(Record):
     what: str
     reason: str

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import diagnose, job, triage
+from gradsleuth.diagnosis import diagnose, job, survey, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.plan import upkeep
@@ -17,10 +17,11 @@ from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.study import Place
 from gradsleuth.probe.records import Script, own_failure
 from gradsleuth.probe.store import write_atomically
-from gradsleuth.results.findings import Findings, ScriptResult
+from gradsleuth.results.findings import Findings, ScriptResult, Surveyed
 from gradsleuth.results.rows import LOST, Row
 from gradsleuth.results.stored import StoredScenario
-from gradsleuth.verdicts import bug_report, details, tables
+from gradsleuth.survey.inputs import REGISTRY
+from gradsleuth.verdicts import bug_report, details, survey_table, tables
 from gradsleuth.verdicts.verdict import Verdict, judge
 
 
@@ -28,22 +29,28 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path], why_missing:
     scripts: list[ScriptResult] = []
     scenarios: list[details.ScenarioDetails] = []
     csv: list[str] = []
+    surveyed: list[Surveyed] = []
     plan_files = list(plan_files)
     bug_report.remove_earlier(folder)
     for plan_file in plan_files:
         stored = StoredScenario(plan_file, why_missing=why_missing)
         verdicts = _verdicts(folder, stored, plan_file.parent / "jobs")
+        if stored.plan.scenario.file.survey:
+            surveyed += survey_table.cells_of(verdicts)
+            verdicts = [verdict for verdict in verdicts if verdict.script.variant != REGISTRY]
         scenarios.append(_details(stored, verdicts))
         for verdict in verdicts:
             scripts.append(verdict.result)
             csv.append(tables.to_csv(tables.runs_of(verdict), header=not csv))
     write_atomically(folder.runs, "".join(csv))
-    write_atomically(folder.details, details.Details(scenarios=scenarios).model_dump_json())
+    if surveyed:
+        write_atomically(folder.survey, tables.to_csv(survey_table.as_frame(surveyed), header=True))
+    write_atomically(folder.details, details.Details(scenarios=scenarios, surveyed=surveyed).model_dump_json())
     write_atomically(
         folder.findings, Findings(symptoms=list(SYMPTOMS), scripts=scripts).model_dump_json(indent=1) + "\n"
     )
     codes = [folder.root / found.reproducer for script in scripts for found in script.findings if found.reproducer]
-    reproducers = [*codes, *(code.with_name(bug_report.REPORT) for code in codes)]
+    reproducers = [*codes, *(code.with_name(bug_report.REPORT) for code in codes), folder.survey]
     upkeep.note_results(folder, [plan_file.parent.name for plan_file in plan_files], reproducers)
 
 
@@ -72,6 +79,12 @@ def _verdicts(folder: ResultFolder, stored: StoredScenario, jobs: Path) -> list[
 def _verdict(
     stored: StoredScenario, script: Script, archive: Archive, written: dict[Place, dict[str, Diagnosis]]
 ) -> Verdict:
+    if stored.plan.scenario.file.survey:
+        parts = [written.get(place, {}).get(script.variant) for place in stored.places]
+        parts = [
+            part or survey.judge(stored, script, at, archive) for part, at in zip(parts, stored.places, strict=True)
+        ]
+        return judge(stored, script, [], [], list(filter(None, parts)))
     subjects, diagnoses = [], []
     for place in stored.places:
         subject, diagnosis = (

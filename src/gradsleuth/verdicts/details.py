@@ -11,7 +11,7 @@ from gradsleuth.plan.notebook import Notebook
 from gradsleuth.plan.study import slug_of
 from gradsleuth.probe.records import Observation
 from gradsleuth.results import distance
-from gradsleuth.results.findings import Record, VariantDistance
+from gradsleuth.results.findings import Record, Surveyed, VariantDistance
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.verdicts import training_curves
@@ -90,6 +90,7 @@ class ScenarioDetails(Record):
 
 class Details(Record):
     scenarios: list[ScenarioDetails]
+    surveyed: list[Surveyed] = []
 
 
 def provenance_of(row: Row) -> dict[str, str]:
@@ -124,7 +125,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
     return ScriptDetails(
         variant=verdict.script.variant,
         entry=verdict.script.entry,
-        files=_blamed_files(verdict) | verdict.script.files,
+        files={} if stored.plan.scenario.file.survey else _blamed_files(verdict) | verdict.script.files,
         notebook=stored.plan.notebooks.get(verdict.script.variant),
         cells=_cells(verdict),
         failures=[

@@ -3,7 +3,7 @@
 import functools
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from gradsleuth.diagnosis.symptoms import mismatch
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.plan.study import ScenarioPlan, slug_of
 from gradsleuth.probe.records import Script, Site, digest_of, key_of
-from gradsleuth.results.findings import ScriptResult, Unchecked
+from gradsleuth.results.findings import ScriptResult, Surveyed, Unchecked
 from gradsleuth.results.ledger import Ledger, status_of
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
@@ -32,16 +32,24 @@ class Verdict:
     rows: list[Row]
     subjects: list[Subject]
     distances: dict[str, RunDistance | None]
+    surveyed: list[Surveyed]
 
     @property
     def faults(self) -> list[Diagnosed]:
         return [finding for finding in self.findings if finding.severity == "fault"]
 
 
-def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_place: list[Diagnosis]) -> Verdict:
+def judge(
+    stored: StoredScenario,
+    script: Script,
+    subjects: list[Subject],
+    by_place: list[Diagnosis],
+    more: Sequence[Diagnosis] = (),
+) -> Verdict:
+    """`by_place` has a diagnosis for each subject."""
     plan, rows = stored.plan, stored.rows[script.variant]
     variant = plan.scenario.file.variants[script.variant]
-    diagnoses = by_place + _across_places(subjects)
+    diagnoses = [*by_place, *more, *_across_places(subjects)]
     found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
     for finding in found:
         locate(finding, plan, script)
@@ -84,7 +92,8 @@ def judge(stored: StoredScenario, script: Script, subjects: list[Subject], by_pl
     distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
     # A thorough study has the rows that its config names. What its diagnosis added are experiments.
     listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
-    return Verdict(result, findings, script, listed, subjects, distances)
+    surveyed = [cell for diagnosis in more for cell in diagnosis.surveyed]
+    return Verdict(result, findings, script, listed, subjects, distances, surveyed)
 
 
 def _across_places(subjects: list[Subject]) -> list[Diagnosis]:

@@ -100,7 +100,7 @@ def _in_the_forward_pass(old: _Side, new: _Side, first: int | None) -> Frontier 
         ):
             twin = next(iter(theirs), None) if twin is None else twin
             return Frontier(cause, None if twin is None else old.root(twin)[1], root)
-    # A side that only leaves something out has no tensor of its own. It parts at its last that the other has too.
+    # A side that only leaves something out has no tensor of its own. It parts after the last that both have.
     ends = [_last_shared(old, counterpart, new) if first is None else new.tensors[first]]
     ends.insert(0, _last_shared(new, first, old) if counterpart is None else old.tensors[counterpart])
     return Frontier("forward", *ends) if any(ends) else None
@@ -108,7 +108,9 @@ def _in_the_forward_pass(old: _Side, new: _Side, first: int | None) -> Frontier 
 
 def _last_shared(side: _Side, index: int | None, other: _Side) -> Tensor | None:
     inputs = [given for given in side.tensors[index].inputs if given in side.learned] if index is not None else []
-    return next((other.tensors[twin] for given in inputs for twin in side.twins(given)), None)
+    twins = [twin for given in inputs for twin in side.twins(given)]
+    consumers = (tensor for tensor in other.tensors if not tensor.backward and set(tensor.inputs) & set(twins))
+    return next(consumers, other.tensors[twins[0]] if twins else None)
 
 
 def _in_the_backward_pass(old: _Side, new: _Side) -> Frontier | None:

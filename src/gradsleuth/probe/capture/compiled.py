@@ -111,7 +111,9 @@ class _Ring:
         rows: dict[Any, list[Any]] = {}
         for part, (dtype, room, _) in zip(parts, self._layout):
             rows.setdefault(_stored_as(dtype), []).append(tf.cast(_padded(part, room), _stored_as(dtype)))
-        rows.setdefault(tf.int64, []).extend([*shapes, tf.zeros(1, tf.int64)])
+        rows.setdefault(tf.int64, []).extend(shapes)
+        for dtype, pieces in rows.items():  # A row must not be empty.
+            pieces.append(tf.zeros(1, dtype))
         widths = {dtype: sum(int(piece.shape[0]) for piece in pieces) for dtype, pieces in rows.items()}
         self._slots = max(
             1, min(_RING_SLOTS, _RING_BYTES // sum(dtype.size * width for dtype, width in widths.items()))

@@ -131,7 +131,12 @@ def _from_op(value: Value, wanted: Array | None, step: Step) -> Evidence:
     else:
         cause = "overflow" if overflow else "infinite_slope" if node.forward else "domain"
     evidence = Evidence("non_finite", cause, detail, op=origin.op, site=node.site or origin.site)
-    evidence.facts = {"inputs": operands, "made_by": node.op}
+    evidence.facts = {
+        "inputs": operands,
+        "made_by": node.op,
+        "dtype": value.dtype.name,
+        "in_backward_pass": bool(node.forward),
+    }
     evidence.path = model.around(origin, model.ancestors(step.targets))
     return evidence
 

@@ -34,6 +34,7 @@ from ..engine.selection import Selection
 from ..records import Observation, Record, digest_of
 from ..records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, ValueCheck
 from ..records.experiments import (
+    CheckValue,
     Export,
     FindCuts,
     FindDeadSignal,
@@ -147,6 +148,11 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     mismatches = losses.mismatches(span) if principal else []
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
         yield Inspection(result, ops, broadcasts, principal, mismatches, python, seen.sizes, trace)
+
+
+@carry_out.register(CheckValue)
+def _value(search: CheckValue, scene: Scene) -> Iterator[Record]:
+    yield next(value_check.check(span_of(scene.step), scene.random, with_constants=False))
 
 
 @carry_out.register(JudgeLoss)

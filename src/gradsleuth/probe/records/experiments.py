@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from . import Ending, Gap, Limits, Observation, PlannedRun, Record, Script, Setting
 from .course import Gift
-from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace
+from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace, ValueCheck
 from .journal import Journal
 from .training import Remedy
 
@@ -59,6 +59,11 @@ class Inspect(Search[Inspection], Record):
     steps: int = 1  # Of the longest loop.
     # Steps that run the same ops as an earlier one, whatever the data.
     routine: list[str] = field(default_factory=list)
+
+
+@dataclass
+class CheckValue(Search[ValueCheck], Record):
+    """The oracle alone."""
 
 
 @dataclass

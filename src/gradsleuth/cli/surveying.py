@@ -1,0 +1,35 @@
+"""`gradsleuth survey`: writes a scenario with a script for each op, and checks it."""
+
+import difflib
+from typing import Any
+
+from gradsleuth.cli import checking, written
+from gradsleuth.cli.options import Options, find_python
+from gradsleuth.plan.errors import InputError
+from gradsleuth.probe import cards
+from gradsleuth.survey import inputs
+
+
+def run(ops: str | None, options: Options) -> int:
+    wanted = list(inputs.by_op()) if ops is None else list(dict.fromkeys(map(_op_named, ops.strip(", ").split(","))))
+    # Four threads show a race on any machine.
+    matrix = {"seed": ["none"], "mode": ["eager", "graph", "xla"], "determinism": ["off", "on"], "threads": ["4"]}
+    matrix["device"] = ["cpu", "gpu"] if options.profile or cards.are_at_hand() else ["cpu"]
+    defaults: dict[str, Any] = {"results": "gradsleuth-survey", "matrix": matrix, "cross": [], "repeats": 1}
+    given: dict[str, Any] = {"thorough": True, "cold_control": False}
+    given |= {"matrix": {"env": [find_python(options.python)]}} if options.python else {}
+    variants = {op: f"{op}_gradient.py" for op in wanted + [inputs.REGISTRY] * (ops is None)}
+    scenario = {"title": "TensorFlow's own gradients", "survey": True, "variants": variants}
+    files = {file: inputs.script_of(op) for op, file in variants.items()}
+    return checking.run(options, written.study("survey", options, defaults, given, scenario, files))
+
+
+def _op_named(word: str) -> str:
+    known = {op.lower(): op for op in inputs.by_op()}
+    name = word.strip().lower()
+    if name not in known:
+        near = ", ".join(known[one] for one in difflib.get_close_matches(name, known))
+        raise InputError(
+            f"--ops: the survey has no inputs for '{word.strip()}'.{f' Did you mean {near}?' * bool(near)}"
+        )
+    return known[name]

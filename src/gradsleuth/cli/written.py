@@ -1,0 +1,36 @@
+"""A study whose scenario a command writes into the result folder."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from gradsleuth.cli.options import Options
+from gradsleuth.plan import config, environments, scenario
+from gradsleuth.plan.config import Config
+from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.plan.yaml_file import Document
+from gradsleuth.probe.store import write_atomically
+
+Keys = dict[str, Any]
+
+
+def folder_of(document: Document) -> ResultFolder:
+    return ResultFolder(Path(os.path.expanduser(document.validate(Config).results)))
+
+
+def study(name: str, options: Options, defaults: Keys, given: Keys, content: Keys, files: dict[str, str]) -> Document:
+    """The config: the command's defaults, under the user's file, under what the command line gives."""
+    document = config.read_layers(filter(None, [options.config]), below=config.from_values(defaults, name))
+    given = given | ({"results": str(options.out)} if options.out else {})
+    document = document.overlaid(config.from_values(given, name))
+    for env in document.validate(Config).axes["env"]:  # A bad one is refused before anything is written.
+        _ = environments.resolve(env, document.place(("matrix", "env"))).digest
+    folder = folder_of(document)
+    folder.claim()
+    files = files | {scenario.FILE_NAME: json.dumps({"format": 1, **content}, indent=1, ensure_ascii=False)}
+    for file, text in files.items():
+        path = folder.data / name / file
+        if not path.is_file() or path.read_bytes() != text.encode():
+            write_atomically(path, text)
+    return document.overlaid(config.from_values({"scenarios": [str(folder.data / name)]}, name))

@@ -1,0 +1,209 @@
+"""Judges one op of a survey in one place: each input and order under each setting.
+
+The eager gradient goes to the oracle, and the other settings are held against it. A fault counts only if the op's
+own script confirms it with plain differences, which share no code with the oracle.
+"""
+
+import dataclasses
+import functools
+import re
+from typing import NamedTuple
+
+from gradsleuth.diagnosis import wording
+from gradsleuth.diagnosis.diagnose import Diagnosis
+from gradsleuth.diagnosis.lab import Archive
+from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.plan.study import Place
+from gradsleuth.probe import thresholds
+from gradsleuth.probe.records import Observation, Script, Site
+from gradsleuth.probe.records.evidence import Evidence, Reproducer, ValueCheck
+from gradsleuth.probe.records.experiments import CheckValue, Examine, Failed, Lost, Rerun
+from gradsleuth.results import distance, phrases
+from gradsleuth.results.findings import Surveyed
+from gradsleuth.results.ledger import Entry
+from gradsleuth.results.rows import Row
+from gradsleuth.results.stored import StoredScenario
+from gradsleuth.survey import inputs
+from gradsleuth.survey.inputs import Probe
+
+_FAILED = re.compile(r"(?m)^failed\|(.*?)\|(\d)\|(\w+)\|(.*)$")
+# How TensorFlow says that it has no such gradient or kernel, as opposed to failing in one.
+_LACKS = ("LookupError", "NotImplementedError", "NotFoundError", "UnimplementedError")
+_TITLES = {
+    "wrong_gradient": "is wrong",
+    "non_finite": "is NaN or Inf",
+    "run_to_run": "differs between calls",
+    "backward_error": "raises",
+    "mismatch": "is wrong under some settings",
+}
+_CAUSES = {"run_to_run": "kernel", "mismatch": "kernel", "non_finite": "op_gradient"}
+
+
+class Outcome(NamedTuple):
+    verdict: str
+    reason: str = ""
+
+
+def judge(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Diagnosis:
+    rows = [row for row in stored.rows[script.variant] if Place.of(row.setting) == place]
+    return Diagnosis() if script.variant == inputs.REGISTRY or not rows else _Op(stored, script, rows, lab).diagnosis()
+
+
+class _Op:
+    def __init__(self, stored: StoredScenario, script: Script, rows: list[Row], lab: Archive) -> None:
+        self._script, self._rows, self._text = script, rows, script.files[script.entry]
+        self._subject = Subject(script, rows, stored.plan.limits, stored.values, lab.ask)
+        self._base = min(rows, key=lambda row: (not row.usable, row.setting["mode"] != "eager"))
+        self._probes = inputs.probes_in(self._text)
+        self._outcome = functools.cache(self._judged)
+
+    def diagnosis(self) -> Diagnosis:
+        diagnosis, found = Diagnosis(), {}
+        for probe in self._probes:
+            # What needs a session of its own runs alike in every mode.
+            modes = {self._base.setting["mode"]} if probe.input.startswith("session") else None
+            for row in (row for row in self._rows if not modes or row.setting["mode"] in modes):
+                verdict, reason = self._outcome(probe, row)
+                card = row.run.provenance.get("gpu_model", "")
+                cell = Surveyed(op=self._script.variant, setting=row.setting, verdict=verdict, reason=reason)
+                cell.input, cell.dtype, cell.order = probe.input, probe.dtype, probe.order
+                cell.tf_version, cell.gpu_model = row.tf_version, card
+                diagnosis.surveyed.append(cell)
+                if cell.is_fault:
+                    if (probe, verdict) not in found:
+                        found[probe, verdict] = self._finding(probe, row, verdict, reason)
+                    found[probe, verdict].run_ids.add(row.id)
+                elif verdict == "not_checked":
+                    diagnosis.ledger.append(
+                        Entry(what="survey", state="not_checked", reason=f"{probe.label}: {reason}")
+                    )
+        diagnosis.findings = list(found.values())
+        return diagnosis
+
+    @staticmethod
+    def _steps(probe: Probe, row: Row) -> list[Observation]:
+        return [s for s in row.observations.values() if s.site and s.site.line == probe.line and not s.built_only]
+
+    @functools.cached_property
+    def _checks(self) -> dict[Probe, ValueCheck | Failed]:
+        firsts = {probe: steps[0] for probe in self._probes if (steps := self._steps(probe, self._base))}
+        wanted = {probe: seen.id for probe, seen in firsts.items() if any(g.digest for g in seen.gradients)}
+        answer = self._subject.ask(self._base, Examine(CheckValue(), list(wanted.values())))
+        if isinstance(answer, Lost):
+            return dict.fromkeys(wanted, answer)
+        missed = Failed(answer.ending.reason or "the traced run did not get that far")
+        return {probe: answer.results.get(at, missed) for probe, at in wanted.items()}
+
+    def _judged(self, probe: Probe, row: Row) -> Outcome:
+        if probe.order == 2:
+            first = self._outcome(dataclasses.replace(probe, order=1, line=probe.line - 1), row)
+            if first.verdict != "ok":
+                lacking = first.verdict == "unsupported"
+                return first if lacking else Outcome("not_checked", f"the first order is {first.verdict}")
+        suspicion = self._suspicion(probe, row)
+        if suspicion.verdict in ("ok", "unsupported", "not_checked"):
+            return suspicion
+        failure = self._confirmation(probe, row)
+        if failure.startswith("AssertionError: ") and ("different gradients" in failure) == (
+            suspicion.verdict == "run_to_run"
+        ):
+            return Outcome(suspicion.verdict, f"{suspicion.reason}: {failure.removeprefix('AssertionError: ')}")
+        return Outcome("not_checked", f"{suspicion.reason}, but the reproducer does not confirm it {failure}".strip())
+
+    def _suspicion(self, probe: Probe, row: Row) -> Outcome:
+        steps = self._steps(probe, row)
+        if trouble := self._trouble(probe, row, bool(steps)):
+            return trouble
+        seen = steps[0]
+        if not any(gradient.digest for gradient in seen.gradients):
+            return Outcome("unsupported", "its gradient function gives None")
+        if probe.input.startswith("large") and len({step.digest for step in steps}) > 1:
+            return Outcome("run_to_run", f"{len(steps)} calls did not agree")
+        if any(gradient.non_finite for gradient in seen.gradients):
+            return Outcome("non_finite", "the gradient is not finite")
+        return self._by_the_oracle(probe, seen) if row is self._base else self._by_the_base(probe, row, seen)
+
+    def _trouble(self, probe: Probe, row: Row, observed: bool) -> Outcome | None:
+        errors = {int(m[2]): (m[3], _gist(m[4])) for m in _FAILED.finditer(row.run.output) if m[1] == probe.input}
+        if 0 in errors:
+            return Outcome("unsupported", "the op itself does not run: {}: {}".format(*errors[0]))
+        if probe.order in errors:
+            kind, text = errors[probe.order]
+            plain = probe.order == 1 and probe.dtype == "float32" and row.setting["mode"] != "xla"
+            if plain and kind not in _LACKS and "determinis" not in text.lower():
+                return Outcome("backward_error", f"{kind}: {text}")
+            return Outcome("unsupported", f"{kind}: {text}")
+        if not observed:
+            return Outcome(
+                "not_checked", f"{row.run.outcome}: {row.run.reason}" if row.run.reason else "no gradient was seen"
+            )
+        return Outcome("not_checked", "gradsleuth's own code failed") if row.probe_failed else None
+
+    def _by_the_oracle(self, probe: Probe, seen: Observation) -> Outcome:
+        check = self._checks[probe]
+        if isinstance(check, Failed) or check.result == "unchecked":
+            return Outcome("not_checked", f"the oracle could not replay it: {check.reason}")
+        if check.surrogates:
+            return Outcome("not_checked", "its gradient is a surrogate by design, with no true value")
+        if check.evidence or check.result == "unsettled" or (check.precision or 0) > thresholds.PRECISION_LOSS:
+            return Outcome("wrong_gradient", "the float64 oracle disagrees")
+        if check.result == "kink":
+            return Outcome("not_checked", "differences do not settle at this input")
+        lacking = [f"x[{number}]" for number, gradient in enumerate(seen.gradients) if not gradient.digest]
+        return Outcome("ok", f"it gives no gradient for {phrases.names(lacking)}" if lacking else "")
+
+    def _by_the_base(self, probe: Probe, row: Row, seen: Observation) -> Outcome:
+        steps, values = self._steps(probe, self._base), self._subject.values
+        base = self._outcome(probe, self._base)
+        if base.verdict == "run_to_run":
+            return self._by_differences(probe, row)
+        gap = distance.between(steps[0], seen, values, values) if steps else None
+        same = gap is not None and (gap.relative <= thresholds.OP_DIFFERS or _only_zeros(steps[0], seen))
+        if same or (base.verdict == "not_checked" and steps):
+            return Outcome(
+                base.verdict, base.reason.partition(": for entry")[0] if base.verdict in _TITLES else base.reason
+            )
+        if base.verdict == "ok" and gap:
+            return Outcome("mismatch", f"it differs from the eager gradient {phrases.size(gap.relative)}")
+        return self._by_differences(probe, row)
+
+    def _by_differences(self, probe: Probe, row: Row) -> Outcome:
+        """Where there is no right eager gradient to hold it against."""
+        failure = self._confirmation(probe, row)
+        if failure.startswith("AssertionError: for entry"):
+            return Outcome("wrong_gradient", "plain differences disagree")
+        return Outcome("not_checked", failure) if failure else Outcome("ok", "held against plain differences alone")
+
+    def _confirmation(self, probe: Probe, row: Row) -> str:
+        """How the script fails when it checks this one gradient itself. Empty if it does not."""
+        mode = row.setting["mode"] if row.setting["mode"] in ("graph", "xla") else "eager"
+        script = dataclasses.replace(self._script, args=[probe.input, str(probe.order), mode])
+        limits = dataclasses.replace(self._subject.limits_of(row), leave_loops=False, max_steps=1)
+        attempt = self._probes.index(probe)  # The script is no part of an answer's key.
+        answer = self._subject.ask(row, Rerun(), {"mode": "as_written"}, attempt, script=script, limits=limits)
+        return answer.reason if isinstance(answer, Lost) else answer.ending.reason
+
+    def _finding(self, probe: Probe, row: Row, symptom: str, reason: str) -> Diagnosed:
+        op, nth = self._script.variant, ("", "second-order ")[probe.order - 1]
+        detail = f"{reason[0].upper()}{reason[1:]}."
+        evidence = Evidence(symptom, _CAUSES.get(symptom, "op_gradient"), detail, op=op, sources=[probe.label])
+        evidence.site = Site(self._script.entry, probe.line)
+        evidence.facts = {"blame": "tensorflow", "call": inputs.case_of(self._text, probe).partition("lambda: ")[2]}
+        code = inputs.reproducer(self._text, probe, row.setting["mode"], row.setting["threads"])
+        evidence.reproducer = Reproducer(code, "a gradient that repeats, and agrees with differences", reason)
+        evidence.reproducer.output = self._confirmation(probe, row)
+        message = f"the {nth}gradient of {op} {_TITLES[symptom]} (input: {probe.input})"
+        return wording.finding(evidence, message, [row], advice="Compute this with other ops, and report the bug.")
+
+
+def _only_zeros(*steps: Observation) -> bool:
+    """A second derivative that is zero may be so by rounding on one side."""
+    return all(gradient.norm < thresholds.SURELY_ROUNDING_IN_SINGLE for seen in steps for gradient in seen.gradients)
+
+
+def _gist(text: str) -> str:
+    """Without the names of graphs and nodes, which differ between runs."""
+    lacking = re.search(r"No registered '\w+' OpKernel for \w+", text)
+    text = re.sub(r"\{\{(function_)?node \S+\}\}:? ?|__inference_\w+(\[.*?\])?", "", text)
+    return lacking[0] if lacking else " ".join(re.split(r"\[\[|The op is created|All kernels", text)[0].split())[:200]

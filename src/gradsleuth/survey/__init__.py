@@ -1,0 +1,1 @@
+"""What the survey runs: inputs for each op, and the plain scripts that are made of them."""
