@@ -8,6 +8,7 @@ story: >-
   the GPU kernel of BiasAddGrad, which the cuDNN flag does not cover. The loss also broadcasts to
   (1000, 1000), which nobody in the thread noticed. On a CPU the thread count changes the last bits,
   though not on every processor with oneDNN's kernels, so the scripts leave those off unless asked.
+reference: matmul_add
 variants:
   reported:
     script: reported.py
@@ -18,6 +19,7 @@ variants:
       - {when: {device: cpu, mode: as_written, threads: [1, 4]}, present: [rounding]}
   no_bias:
     script: no_bias.py
+    ignore: [differs_from_reference] # It is another model on purpose.
     expect:
       - {when: {device: cpu}, absent: [run_to_run], present: [gpu_risk]}
   matmul_add:

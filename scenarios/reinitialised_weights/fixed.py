@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 
@@ -7,6 +9,8 @@ except ImportError:
     keras = tf.keras
 
 tf.disable_eager_execution()
+random.seed(0)  # Newer Keras draws its initialisers' seeds from here.
+tf.set_random_seed(0)
 
 rng = np.random.RandomState(0)
 features = rng.uniform(size=(3, 20))
@@ -19,7 +23,7 @@ gradients = tf.gradients(model.output, model.trainable_weights)
 
 optimizers = getattr(keras.optimizers, "legacy", keras.optimizers)
 model.compile(optimizer=optimizers.Adam(0.001), loss="mse")
-model.fit(features, labels, epochs=10, batch_size=1, verbose=0)
+model.fit(features, labels, epochs=10, batch_size=1, shuffle=False, verbose=0)
 
 for _ in range(3):
     session = getattr(keras, "src", keras).backend.get_session()

@@ -19,7 +19,7 @@ gradients = tf.gradients(model.output, model.trainable_weights)
 
 optimizers = getattr(keras.optimizers, "legacy", keras.optimizers)
 model.compile(optimizer=optimizers.Adam(0.001), loss="mse")
-model.fit(features, labels, epochs=10, batch_size=1, verbose=0)
+model.fit(features, labels, epochs=10, batch_size=1, shuffle=False, verbose=0)
 
 for _ in range(3):
     session = tf.Session()

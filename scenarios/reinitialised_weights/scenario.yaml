@@ -6,7 +6,8 @@ story: >-
   variables and evaluates the gradients. Each time the values are different. A new session knows
   nothing of the training, so these are the gradients of fresh weights. From TensorFlow 2.12 the
   initialisers are stateless and the values repeat, which hides the mistake without curing it.
-  Only the data is seeded, so both variants also differ between processes.
+  The reporter seeds only the data, so the script also differs between processes.
+reference: fixed
 variants:
   reported:
     script: reported.py
@@ -16,5 +17,4 @@ variants:
   fixed:
     script: fixed.py
     expect:
-      - {absent: [weights_reset]}
-      - {when: {seed: none}, present: [run_to_run]}
+      - {absent: [weights_reset, run_to_run]}

@@ -2,6 +2,7 @@
 #   severity: fault or note
 #   follows_from: faults that explain it, so that it is not reported beside them
 #   advice: what to do about each cause. `default` serves the causes that are not listed.
+#   advice_if: by cause, advice that takes its place where all these facts were measured. The first that fits counts.
 #   other_causes: those that `default` serves, so that `ignore` can tell them from a misspelling
 none_gradient:
   severity: fault
@@ -39,10 +40,21 @@ non_finite:
     default: Keep the op's inputs inside its domain, for example with `tf.maximum(x, 1e-7)`, or use a fused op such as a loss on logits.
     masked_branch: "Make the input safe before the op as well: `f(tf.where(ok, x, 1.0))`, and then select the result."
     infinite_slope: The value is finite here but its slope is not. Keep the input away from that point, or use an equivalent op such as `tf.square` for `** 2`.
-    overflow: Scale the inputs, the loss or the learning rate down, or work in log space. In float16, use a `LossScaleOptimizer`.
+    overflow: Scale the inputs, the loss or the learning rate down, or work in log space.
     input: Clean the data before it is used. Multiplying a NaN by zero or masking it later does not remove it.
-    not_positive_definite: Add more to the diagonal (about 1e-4 of it in float32), or factorise in float64.
+    not_positive_definite: Add more to the diagonal, or build the matrix so that it is positive definite.
     compiler: Write the guard so that regrouping cannot lose it, such as `tf.maximum(x, eps)` for `x + eps`.
+  advice_if:
+    overflow:
+      - facts: {dtype: float16, in_backward_pass: "False"}
+        advice: Cast this op's input to float32, or work in log space. Loss scaling does not reach the forward pass.
+      - facts: {dtype: float16, loss_scaled: "True"}
+        advice: Compute this op in float32, or start from a lower loss scale.
+      - facts: {dtype: float16}
+        advice: Compute this op in float32, or scale its inputs down.
+    not_positive_definite:
+      - facts: {dtype: float32}
+        advice: Add more to the diagonal (about 1e-4 of it), or factorise in float64.
 wrong_gradient:
   other_causes: [op_gradient]
   severity: fault
@@ -72,7 +84,11 @@ zero_gradient:
     zero_weights: Start the weights at random values, not at zero.
     zero_factor: Check where this factor comes from, such as an integer division or an empty mask.
     vanishing: Use ReLU-like activations, normalisation or skip connections.
-    underflow: Sum logarithms in place of a long product. In float16, compute the loss in float32 or use a `LossScaleOptimizer`.
+    underflow: Sum logarithms in place of a long product, or compute this op in a wider type.
+  advice_if:
+    underflow:
+      - facts: {dtype: float16, loss_scaled: "False"}
+        advice: Compute this op in float32, or use a `LossScaleOptimizer`.
 untrained_variable:
   severity: fault
   advice:
@@ -128,6 +144,10 @@ run_to_run:
     update_race: Call `tf.compat.v1.enable_resource_variables()` before the model is built, or pass the gradients through `tf.tuple` before the update.
     python_value: Find what this value depends on outside the script, such as the clock, the process id or the order of files, and fix it.
     imposed_mode: If you move to this mode, draw with stateless random ops or `keras.random`, and check again.
+  advice_if:
+    kernel:
+      - facts: {determinism_cures: "False"}
+        advice: Op determinism did not cure it here. Compute this with other ops, or use a setting that was tried and worked.
 differs_from_reference:
   severity: note
   advice:
@@ -151,7 +171,7 @@ gpu_risk:
   other_causes: [kernel]
   severity: note
   advice:
-    default: No switch is known to cure this kernel. If you need the same bits, run the op on the CPU with determinism on.
+    default: On a GPU, TensorFlow refuses this op under determinism. For the same bits, place it on the CPU, where the switch applies.
 precision_loss:
   other_causes: [dtype]
   severity: note

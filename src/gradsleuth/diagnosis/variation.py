@@ -1,5 +1,6 @@
 """Names the cause of the first difference between two traces of one setting."""
 
+import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable
 
@@ -9,7 +10,7 @@ from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.plan.sources import depends_on_hashes
 from gradsleuth.probe import traits
 from gradsleuth.probe.records import Site
-from gradsleuth.probe.records.evidence import Draw, Evidence, Tensor, Trace
+from gradsleuth.probe.records.evidence import Draw, Evidence, Link, Tensor, Trace
 from gradsleuth.results.rows import Group
 
 
@@ -22,8 +23,17 @@ def cause(subject: Subject, group: Group, first: Trace, other: Trace | None, see
     if evidence is None:
         surely = seeding_helps or group.first.setting["seed"] != "none"
         evidence = _from_outside(subject, group, divergence, _differing(first, divergence), surely)
-    evidence.path = evidence.path or divergence.path()
+    evidence.path = evidence.path or _from_the_blamed(evidence, divergence.path())
     return evidence
+
+
+def _from_the_blamed(evidence: Evidence, path: list[Link]) -> list[Link]:
+    """The first tensor that differs may only show what an earlier op or line did."""
+    first = next(index for index, link in enumerate(path) if link.blamed)
+    if evidence.site == path[first].site and evidence.op in (None, path[first].op):
+        return path
+    shown = [dataclasses.replace(link, blamed=False) for link in path[first:]]
+    return [Link(evidence.op or "Python", evidence.site, blamed=True), *shown]
 
 
 def _found(why: str, detail: str, at: Tensor | None = None) -> Evidence:

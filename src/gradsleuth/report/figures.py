@@ -15,7 +15,8 @@ from markupsafe import Markup
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from gradsleuth.results.findings import ScriptResult
+from gradsleuth.probe import thresholds
+from gradsleuth.results.findings import Agreement, ScriptResult
 from gradsleuth.verdicts.details import ScriptDetails
 from gradsleuth.verdicts.training_curves import TrainingCurves
 
@@ -23,6 +24,7 @@ Scripts = list[tuple[ScriptResult, ScriptDetails]]
 
 _INK = "#010203"  # Becomes `currentColor`, so that the figures follow the page into dark mode.
 _BLUE, _ORANGE = "#2b8cca", "#de8f05"  # Told apart with any colour vision, and on either background.
+_LINES = [{"color": colour, "linestyle": line} for line in ("-", "--") for colour in (_ORANGE, _BLUE)]
 _ROWS = 12
 _TRAININGS = 3
 _WIDTH = 5.4
@@ -46,7 +48,7 @@ class Figure:
 
 
 def of_scenario(scripts: Scripts) -> list[Figure]:
-    makers = (_training, _distances, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
+    makers = (_agreements, _training, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
     with matplotlib.rc_context(_STYLE):
         return [figure for make in makers for figure in make(scripts[:_ROWS])]
 
@@ -83,7 +85,10 @@ def _figure(question: str, caption: str, canvas: Canvas) -> Figure:
 
 def _short(labels: Any, length: int = 26) -> list[str]:
     """Keeps them distinct, since seaborn would merge equal ones."""
-    short = {label: label if len(label) <= length else f"…{label[1 - length :]}" for label in labels}
+    short = {
+        label: label if len(label) <= length else f"{label[: length // 3]}…{label[-length * 2 // 3 :]}"
+        for label in labels
+    }
     distinct = {
         label: text if list(short.values()).count(text) == 1 else f"{text} ({n})"
         for n, (label, text) in enumerate(short.items(), 1)
@@ -92,7 +97,7 @@ def _short(labels: Any, length: int = 26) -> list[str]:
 
 
 def _log_axis(axes: Any, values: Any, label: str) -> float:
-    """A log axis whose left end stands for zero. Returns that end."""
+    """A log axis whose left end stands for zero, behind a break. Returns that end."""
     positive = [value for value in values if value > 0] or [1e-16]
     zero = 10.0 ** (math.floor(math.log10(min(positive))) - 1)
     high = math.ceil(math.log10(max(positive)) + 0.05)
@@ -101,14 +106,17 @@ def _log_axis(axes: Any, values: Any, label: str) -> float:
     axes.set(xscale="log", xlim=(zero / 3, 10.0**high * 2), xlabel=label, ylabel="")
     axes.set_xticks(ticks, ["0", *(f"{tick:.0e}".replace("e-0", "e-").replace("e+0", "e") for tick in ticks[1:])])
     axes.xaxis.set_minor_locator(NullLocator())
+    axes.text(zero * 3, 0, "//", transform=axes.get_xaxis_transform(), ha="center", va="center")
     return float(zero)
 
 
-def _strip(frame: pd.DataFrame, label: str) -> Canvas:
+def _strip(frame: pd.DataFrame, label: str, pass_mark: float = 0.0) -> Canvas:
     """The column `x` for each `label`, on a log axis with a place for zero."""
-    frame = frame.assign(label=_short(list(frame["label"]), 34))
+    frame = frame.assign(label=_short(list(frame["label"]), 40))
     canvas, axes = _canvas(frame["label"].nunique(), frame["label"])
-    zero = _log_axis(axes, frame["x"], label)
+    zero = _log_axis(axes, [*frame["x"], pass_mark], label)
+    if pass_mark:
+        axes.axvline(pass_mark, color=_ORANGE, linestyle="--", linewidth=1.2)
     sns.scatterplot(
         frame.assign(x=frame["x"].clip(lower=zero)),
         x="x",
@@ -147,7 +155,7 @@ def _training(scripts: Scripts) -> Iterator[Figure]:
         where = f", line {curves.line}" if curves.line else ""
         hidden = f" {curves.hidden} more layers are not shown." if curves.hidden else ""
         caption = (
-            f"{result.variant}{where}: the magnitude of the loss, and the norm "
+            f"{result.variant}{where}, one run as written: the magnitude of the loss, and the norm "
             f"of each layer's gradient and of its move to the next step. A line ends at a NaN.{hidden}"
         )
         yield _figure("Do the updates follow the gradient?", caption, canvas)
@@ -170,57 +178,62 @@ def _curves(axes: Any, label: str, steps: list[int], lines: list[tuple[list[floa
     axes.set_yticks(powers, ["0" if power == low and 0 in values else f"{10.0**power:g}" for power in powers])
     axes.set(ylabel=label, ylim=(low - (high - low) * 0.06, high))
     axes.yaxis.set_label_coords(-0.125, 0.5)
+    if 0 in values:
+        axes.text(0, low + 0.5, "≈", transform=axes.get_yaxis_transform(), ha="center", va="center")
     if not values:
         axes.set_yticks([])
         axes.text(0.5, 0.5, "none was recorded", ha="center", va="center", transform=axes.transAxes)
 
 
-def _distances(scripts: Scripts) -> Iterator[Figure]:
-    for result, _ in scripts:
-        moved = [comparison for comparison in result.comparisons if comparison.variables and comparison.relative != 0]
-        if sum(len(comparison.variables) for comparison in moved) < 2:
-            continue
-        cells = {
-            f"{c.axis}={c.value}"[-20:]: {v.variable: 2.0 if v.relative is None else v.relative for v in c.variables}
-            for c in moved[:7]
-        }
-        table = pd.DataFrame(cells).fillna(0.0)
-        table = table.loc[table.index.isin(table.max(axis=1).nlargest(_ROWS).index)]
-        table.index = pd.Index(_short(list(table.index), 24))
-        canvas, axes = _canvas(len(table), table.index, bottom=0.75)
-        labels = table.map(lambda value: f"{value:.0e}".replace("e-0", "e-") if value else "0")
-        sns.heatmap(
-            np.log10(table.clip(lower=1e-10)),
-            annot=labels,
-            fmt="",
-            cmap="cividis",
-            vmin=-10,
-            vmax=0,
-            cbar=False,
-            linewidths=0.5,
-            xticklabels=False,
-            yticklabels=False,
-            ax=axes,
-        )
-        axes.set_xticks(np.arange(table.shape[1]) + 0.5, table.columns, rotation=25, ha="right", rotation_mode="anchor")
-        axes.set_yticks(np.arange(len(table)) + 0.5, table.index)
+def _agreements(scripts: Scripts) -> Iterator[Figure]:
+    for result, _ in [pair for pair in scripts if pair[0].agreement][:_TRAININGS]:
+        yield from filter(None, [of_agreement(result.variant, result.agreement)] if result.agreement else [])
+
+
+def of_agreement(name: str, agreement: Agreement) -> Figure | None:
+    """One step alone is in the table beside it."""
+    if len(agreement.steps) < 2:
+        return None
+    with matplotlib.rc_context(_STYLE):
+        canvas = Canvas(figsize=(_WIDTH, 3.3))
+        axes = canvas.subplots(gridspec_kw={"left": 0.14, "right": 0.97, "bottom": 0.14, "top": 0.76})
+        shown = sorted(agreement.distances, key=lambda variable: -max(agreement.distances[variable]))[: len(_LINES)]
+        lines: list[tuple[list[float | None], dict[str, Any]]] = [
+            (list(agreement.distances[variable]), {"label": label, "marker": ".", "markersize": 4, **style})
+            for variable, label, style in zip(shown, _short(shown), _LINES, strict=False)
+        ]
+        mark: list[float | None] = [thresholds.SURELY_ROUNDING_IN_SINGLE] * len(agreement.steps)
+        lines.append((mark, {"color": _INK, "linewidth": 0.8, "linestyle": ":", "label": "surely rounding below"}))
+        _curves(axes, "relative distance", agreement.steps, lines)
+        if agreement.parting:
+            axes.axvline(
+                agreement.parting.step, color=_INK, linewidth=0.8, label=f"parts in: {agreement.parting.cause}"
+            )
+        axes.set_xlabel("step")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        canvas.legend(loc="upper center", ncols=2, frameon=False, fontsize=8.5)
+        part = f"the {len(shown)} variables that differ most" if agreement.distances.keys() - shown else "each variable"
         caption = (
-            f"{result.variant}: relative distance from the baseline. About 1e-7 is the last bit of a float32. "
-            "Settings that change nothing are left out."
+            f"One seeded run of each, as written: the gradient of {part}, with both at the same weights. "
+            "A difference in the weights or the update does not show in these lines."
         )
-        yield _figure("Which setting moves which gradient, and how far?", caption, canvas)
-        return
+        return _figure(f"How far is {name} from {agreement.reference} at each step?", caption, canvas)
 
 
 def _spread(scripts: Scripts) -> Iterator[Figure]:
     for result, details in scripts:
         if any(gap for gaps in details.spread.values() for gap in gaps):
-            shown = sorted(details.spread.items(), key=lambda item: -max(item[1]))[:_ROWS]
+            # Each value of each axis beside the plain script, and their combinations only if there is room.
+            shown = sorted(details.spread.items(), key=lambda item: item[0].count("=") - ("seed=" in item[0]))[:_ROWS]
             frame = pd.DataFrame(
                 [(label.replace("seed=integer", "seeded"), gap) for label, gaps in shown for gap in gaps],
                 columns=["label", "x"],
             )
-            caption = f"{result.variant}: each dot is a repeat. At 0 it has the same bits as the first run."
+            left_out = len(details.spread) - len(shown)
+            caption = (
+                f"{result.variant}: each dot is a repeat of one setting. It passes at 0, where it has the first run's "
+                f"bits.{f' {left_out} combined settings are not drawn.' * bool(left_out)}"
+            )
             yield _figure(
                 "Under which settings do identical runs differ?", caption, _strip(frame, "distance from the first run")
             )
@@ -238,29 +251,38 @@ def _oracle(scripts: Scripts) -> Iterator[Figure]:
         if check.result in ("agrees", "disagrees") and check.autodiff is not None and check.differences is not None
     ]
     if len(errors) > 1:
-        canvas = _strip(pd.DataFrame(errors, columns=["label", "x"]), "relative gap between the two slopes")
+        canvas = _strip(
+            pd.DataFrame(errors, columns=["label", "x"]), "relative gap between the two slopes", thresholds.TOLERANCE
+        )
         caption = (
-            "Each dot is one gradient, replayed in float64. A right one is off only by the error of the differences."
+            "Each dot is one gradient of a run as written, replayed in float64. Left of the dashed line it passes; an "
+            "op without a float64 kernel gets more room. That shows the slope of what the script computes, which "
+            "may not be what was meant."
         )
         yield _figure("Does autodiff agree with float64 differences?", caption, canvas)
 
 
 def _norms_over_seeds(scripts: Scripts) -> Iterator[Figure]:
     rows = [
-        (result.variant, norm)
+        (result.variant, norm, seed)
         for result, details in scripts
-        if len(set(details.norms_by_seed.values())) > 2
-        for norm in details.norms_by_seed.values()
+        if len(set(details.norms_by_seed.values())) > 1
+        for seed, norm in details.norms_by_seed.items()
     ]
     if not rows:
         return
-    frame = pd.DataFrame(rows, columns=["label", "x"])
+    frame = pd.DataFrame(rows, columns=["label", "x", "seed"])
     frame["label"] = _short(list(frame["label"]))
     canvas, axes = _canvas(frame["label"].nunique(), frame["label"])
     if len(frame) >= 10 * frame["label"].nunique():
         sns.boxplot(frame, x="x", y="label", fill=False, color=_ORANGE, showfliers=False, width=0.6, ax=axes)
     axes.locator_params(axis="x", nbins=5)
-    sns.scatterplot(frame, x="x", y="label", color=_BLUE, s=45, alpha=0.7, linewidth=0, ax=axes)
+    few = frame["seed"].nunique() <= 4
+    marks = {"style": "seed"} if few else {}
+    sns.scatterplot(frame, x="x", y="label", color=_BLUE, s=45, alpha=0.7, linewidth=0, ax=axes, **marks)
+    if few:
+        axes.set_position(axes.get_position().shrunk(0.85, 1))
+        sns.move_legend(axes, "upper left", bbox_to_anchor=(1, 1.15), frameon=False, labelspacing=0.1)
     axes.set(
         xlabel="norm of the gradient",
         ylabel="",
@@ -268,7 +290,9 @@ def _norms_over_seeds(scripts: Scripts) -> Iterator[Figure]:
         ylim=(frame["label"].nunique() - 0.5, -0.5),
     )
     yield _figure(
-        "How much does the gradient's norm depend on the seed?", "Each dot is one seed, at the first step.", canvas
+        "How much does the gradient's norm depend on the seed?",
+        "Each mark is the first step of the script as written, under one seed.",
+        canvas,
     )
 
 
@@ -279,7 +303,9 @@ def _norms_per_layer(scripts: Scripts) -> Iterator[Figure]:
             shown = norms[:: -(-len(norms) // (2 * _ROWS))]
             part = "" if len(shown) == len(norms) else f" {len(shown)} of {len(norms)} variables are shown."
             canvas = _strip(pd.DataFrame(shown, columns=["label", "x"]), "norm of the gradient")
-            yield _figure("Does the signal reach every layer?", f"{result.variant}, at the first step.{part}", canvas)
+            yield _figure(
+                "Does the signal reach every layer?", f"{result.variant}, as written, at the first step.{part}", canvas
+            )
             return
 
 
@@ -311,7 +337,7 @@ def _time(scripts: Scripts) -> Iterator[Figure]:
             else ""
         )
         caption = (
-            f"{result.variant}: medians, with other runs beside them. "
+            f"{result.variant}: medians over the runs that change one setting. "
             f"The first gradient includes start-up and compilation.{staged}"
         )
         yield _figure("What do determinism and each mode cost?", caption, canvas)

@@ -1,5 +1,6 @@
 """The templates, and the page of `gradsleuth diff`. Everything is escaped unless it is marked as ours."""
 
+import re
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ import jinja2
 from markupsafe import Markup
 
 from gradsleuth.plan.errors import InputError
+from gradsleuth.plan.study import slug_of
 from gradsleuth.probe.store import write_atomically
-from gradsleuth.results import phrases
+from gradsleuth.report import source
+from gradsleuth.results import phrases, summary
 from gradsleuth.verdicts.diff import Diff
 
 _OURS = '<meta name="generator" content="gradsleuth">'
@@ -27,6 +30,11 @@ def _prose(text: str) -> Markup:
     return Markup("").join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
 
 
+def _breakable(name: str) -> Markup:
+    """A long name may wrap after a slash or an underscore."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/_])", name))
+
+
 def _number(value: float | None) -> str:
     return "∞" if value is None or value == float("inf") else f"{value:.3g}"
 
@@ -39,12 +47,16 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(asset=_asset, generator=Markup(_OURS))
-    environment.filters.update(prose=_prose, number=_number, count=phrases.count, size=phrases.size)
+    environment.globals.update(asset=_asset, generator=Markup(_OURS), source=source, summary=summary, slug=slug_of)
+    environment.filters.update(
+        prose=_prose, number=_number, count=phrases.count, size=phrases.size, steps=phrases.steps, breakable=_breakable
+    )
     return environment.get_template(template).render(**values)
 
 
 def write_diff(diff: Diff, target: Path) -> None:
     if target.exists() and _OURS.encode() not in target.read_bytes()[:1000]:
         raise InputError(f"{target}: this is not ours, and would be overwritten. Choose another file with --out.")
-    write_atomically(target, render("diff.html", diff=diff))
+    from gradsleuth.report import figures  # It takes a second to load.
+
+    write_atomically(target, render("diff.html", diff=diff, figure_of=figures.of_agreement))

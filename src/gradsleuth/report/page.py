@@ -5,19 +5,22 @@ import csv
 import gzip
 import io
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from gradsleuth.plan.axes import AXES
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.probe.store import write_atomically
-from gradsleuth.report import figures, html, source
+from gradsleuth.report import figures, html
 from gradsleuth.report.figures import Figure
+from gradsleuth.report.survey_page import SurveyTable
+from gradsleuth.results import summary
 from gradsleuth.results.findings import Findings, ScriptResult
-from gradsleuth.verdicts.details import Cell, Details, ScenarioDetails, ScriptDetails
+from gradsleuth.verdicts import bug_report
+from gradsleuth.verdicts.details import Details, ScenarioDetails, ScriptDetails
 
 _SCENARIOS_WITH_FIGURES = 12
 _EMBEDDED_RUNS = 100_000
-_REPRODUCER_BYTES = 20_000
 
 
 @dataclass
@@ -29,62 +32,69 @@ class Section:
     figures: list[Figure] = field(default_factory=list)
 
     @property
-    def state(self) -> str:
-        """The worst of its variants."""
-        return min((state_of(result) for result, _ in self.scripts), key=_STATES.index)
+    def rank(self) -> int:
+        """By the worst of its variants."""
+        return min(list(summary.STATES).index(summary.state_of(result)) for result, _ in self.scripts)
 
     @property
-    def expectations(self) -> list[str]:
-        return [expectation.result for result, _ in self.scripts for expectation in result.expectations]
+    def columns(self) -> dict[str, list[str]]:
+        cells = [cell for _, script in self.scripts for cell in script.cells]
+        values = {axis: list(dict.fromkeys(cell.value for cell in cells if cell.axis == axis)) for axis in AXES}
+        return {axis: shown for axis, shown in values.items() if shown}
 
+    @property
+    def footnotes(self) -> list[str]:
+        return list(dict.fromkeys(cell.why for _, script in self.scripts for cell in script.cells if cell.why))
 
-_STATES = ("fault", "not_checked", "partly_checked", "checked")
-
-
-def state_of(result: ScriptResult) -> str:
-    return "fault" if result.faults else result.status
+    @property
+    def reference_files(self) -> dict[str, str]:
+        return next((script.files for _, script in self.scripts if script.variant == self.about.reference), {})
 
 
 def write_report(folder: ResultFolder) -> None:
     findings = Findings.model_validate_json(folder.findings.read_bytes())
+    details = Details.model_validate_json(folder.details.read_bytes())
     results = {(script.scenario, script.variant): script for script in findings.scripts}
     sections = [
         Section(scenario, [(results[scenario.name, script.variant], script) for script in scenario.scripts])
-        for scenario in Details.model_validate_json(folder.details.read_bytes()).scenarios
+        for scenario in details.scenarios
     ]
-    sections.sort(key=lambda section: _STATES.index(section.state))
+    sections.sort(key=lambda section: section.rank)
+
+    def text_of(path: str, name: str) -> str:
+        file = (folder.root / path).with_name(name)
+        return file.read_text(encoding="utf-8") if file.is_file() else ""
+
+    shared = {
+        "scripts": findings.scripts,
+        "date": max(filter(None, (scenario.date for scenario in details.scenarios)), default=None),
+        "provenance": _provenance(details),
+        "take_aways": lambda path: {name: text_of(path, name) for name in (bug_report.SCRIPT, bug_report.REPORT)},
+    }
+    if details.surveyed:
+        write_atomically(folder.report, html.render("survey.html", table=SurveyTable(details.surveyed), **shared))
+        return
     for section in sections[:_SCENARIOS_WITH_FIGURES]:
         section.figures = figures.of_scenario(section.scripts)
     cells = [cell for section in sections for _, script in section.scripts for cell in script.cells]
     page = html.render(
         "report.html",
         sections=sections,
-        scripts=findings.scripts,
-        columns=_columns(cells),
-        gpu_gaps=_gpu_gaps(cells),
-        cpu_only=not any(cell.tested for cell in cells if cell.axis == "device" and cell.value != "cpu"),
+        on_a_gpu=any(cell.ran for cell in cells if cell.axis == "device" and cell.value != "cpu"),
+        varied=[axis for axis in AXES if len({cell.value for cell in cells if cell.axis == axis and cell.ran}) > 1],
         runs=_packed_runs(folder),
         without_figures=max(0, len(sections) - _SCENARIOS_WITH_FIGURES),
-        state_of=state_of,
-        source=source,
-        reproducer=lambda path: (
-            (folder.root / path).read_text()[:_REPRODUCER_BYTES] if (folder.root / path).is_file() else ""
-        ),
+        **shared,
     )
     write_atomically(folder.report, page)
 
 
-def _columns(cells: list[Cell]) -> dict[str, list[str]]:
-    values = {axis: list(dict.fromkeys(cell.value for cell in cells if cell.axis == axis)) for axis in AXES}
-    return {axis: shown for axis, shown in values.items() if shown}
-
-
-def _gpu_gaps(cells: list[Cell]) -> list[str]:
-    """Why a GPU that was asked for ran nothing, or that none was asked for."""
-    gpus = [cell for cell in cells if cell.axis == "device" and cell.value != "cpu"]
-    used = {cell.value for cell in gpus if cell.tested}
-    gaps = dict.fromkeys(cell.reason.rstrip(".") for cell in gpus if cell.value not in used and cell.reason)
-    return list(gaps)[:3] if gpus else ["no GPU was among the devices of this study"]
+def _provenance(details: Details) -> dict[str, list[str]]:
+    merged: dict[str, dict[str, None]] = defaultdict(dict)
+    for script in (script for scenario in details.scenarios for script in scenario.scripts):
+        for name, values in script.provenance.items():
+            merged[name] |= dict.fromkeys(values)
+    return {name: list(values)[:20] for name, values in merged.items() if name != "script_digest"}
 
 
 @dataclass

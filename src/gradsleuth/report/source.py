@@ -9,6 +9,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from gradsleuth.probe.records import Site
 from gradsleuth.results.findings import Finding
 from gradsleuth.verdicts.details import ScriptDetails
 
@@ -42,9 +43,17 @@ def excerpt(finding: Finding, script: ScriptDetails) -> list[Line]:
         text, offset, last = script.files[script.entry], starts[0] - 1, starts[1] - 1 if starts[1:] else None
     if text is None:
         return []
-    lines = _highlighted(text)[offset : last or len(text.rstrip("\n").split("\n"))]
-    shown = range(max(1, finding.line - _CONTEXT), min(len(lines), finding.line + _CONTEXT - 1) + 1)
-    return [Line(str(number), lines[number - 1], "blamed" if number == finding.line else "") for number in shown]
+    return _around(_highlighted(text)[offset : last or len(text.rstrip("\n").split("\n"))], finding.line)
+
+
+def at(site: Site | None, files: dict[str, str]) -> list[Line]:
+    text = site and files.get(site.file)
+    return _around(_highlighted(text)[: len(text.rstrip("\n").split("\n"))], site.line) if site and text else []
+
+
+def _around(lines: list[Markup], blamed: int) -> list[Line]:
+    shown = range(max(1, blamed - _CONTEXT), min(len(lines), blamed + _CONTEXT - 1) + 1)
+    return [Line(str(number), lines[number - 1], "blamed" if number == blamed else "") for number in shown]
 
 
 def difference(first: ScriptDetails, second: ScriptDetails) -> list[Line]:

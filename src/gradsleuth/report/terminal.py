@@ -9,18 +9,17 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.results import phrases
-from gradsleuth.results.findings import Finding, Findings, ScriptResult
-from gradsleuth.results.ledger import GPU
+from gradsleuth.results import phrases, summary
+from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
+from gradsleuth.verdicts import survey_table
+from gradsleuth.verdicts.details import Details
 from gradsleuth.verdicts.diff import Diff
 
 _STYLES = {
-    "fault": "bold red",
-    "first fault": "bold red",
+    **dict.fromkeys(("fault", "first fault"), "bold red"),
+    **dict.fromkeys(("differs", "partly checked", "not checked"), "bold yellow"),
+    **dict.fromkeys(("no fault found", "same bits"), "bold green"),
     "note": "cyan",
-    "ok": "bold green",
-    "partly": "bold yellow",
-    "unchecked": "bold yellow",
 }
 _SCRIPTS_SHOWN = 60
 
@@ -31,7 +30,7 @@ def _explanation(finding: Finding) -> Iterator[str]:
     yield finding.evidence
     yield from (f"It leads to: {consequence}." for consequence in finding.consequences)
     yield from (f"Tried {cure.setting}: {cure.result}." for cure in finding.cures)
-    yield finding.advice + ("" if any(cure.worked for cure in finding.cures) else " (Not tried.)")
+    yield summary.advice(finding)
     if finding.reproducer:
         yield f"Reproducer: {finding.reproducer}"
 
@@ -47,7 +46,7 @@ class _Printer:
     def line(self, text: str = "", label: str = "", indent: int = 0, style: str = "") -> None:
         """Scripts supply some of the text, so markup and control characters are never interpreted."""
         plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-        line = Text.assemble((f"{label}  " if label else "", _STYLES.get(label, "bold")), (plain, style))
+        line = Text.assemble((label + "  " * bool(label and plain), _STYLES.get(label, "bold")), (plain, style))
         if self._console.is_terminal and indent:
             self._console.print(Padding(line, (0, 0, 0, indent), expand=False))
         else:
@@ -62,16 +61,31 @@ class _Printer:
         for number, text in enumerate(_explanation(finding)):
             self.line(text, indent=4, style="bold" if number == 0 and finding.place else "")
 
+    def agreement(self, agreement: Agreement, brief: bool = False) -> None:
+        parting = agreement.parting
+        if parting:
+            self.line(f"it {agreement.sentence}", "differs", 2)
+            for who, spot in () if brief else ((agreement.reference, parting.old), ("this one", parting.new)):
+                where = f"{spot.site.file}:{spot.site.line}" if spot.site else "line unknown"
+                self.line(f"{where} in {who}{f', op {spot.op}' * bool(spot.op)}", indent=4, style="bold")
+        elif agreement.verdict == "agrees":
+            self.line(f"It {agreement.sentence}.", indent=2)
+        for line in () if brief else filter(None, [parting.detail if parting else None, *agreement.remarks]):
+            self.line(line, indent=4)
+
     def script(self, script: ScriptResult, brief: bool) -> None:
         self.line(script.name, style="bold")
         for finding in script.faults if brief else script.findings:
-            self.finding(finding, brief)
-        if script.status == "not_checked":
-            self.line(script.reason or "", "unchecked", 2)
-        elif script.own_reason:
-            self.line(("" if script.faults else "no fault found; ") + script.own_reason, "partly", 2)
-        elif not script.faults:
-            self.line("no fault found", "ok", 2)
+            if finding.severity == "fault" or not finding.step:
+                self.finding(finding, brief)
+        if script.agreement:
+            self.agreement(script.agreement, brief)
+        if script.own_reason or script.status == "not_checked":
+            self.line(script.own_reason or script.reason or "", summary.STATES[script.status], 2)
+        elif summary.state_of(script) == "checked":
+            self.line(label=summary.STATES["checked"], indent=2)
+        for line in () if brief or script.faults else script.measured:
+            self.line(line, indent=2, style="dim")
         for expectation in script.expectations:
             if expectation.result == "not_met":
                 self.line(f"expectation not met: {expectation.reason}", "!", 2)
@@ -90,32 +104,34 @@ def print_early(fault: Finding, script: str) -> None:
 def print_summary(folder: ResultFolder, brief: bool) -> Findings:
     findings = Findings.model_validate_json(folder.findings.read_bytes())
     printer, scripts = _Printer(), findings.scripts
+    surveyed = Details.model_validate_json(folder.details.read_bytes()).surveyed if folder.survey.exists() else []
     # With too many to read, the faults come first.
     shown = scripts if len(scripts) <= _SCRIPTS_SHOWN else sorted(scripts, key=lambda script: not script.faults)
-    for script in shown[:_SCRIPTS_SHOWN]:
+    for script in () if surveyed else shown[:_SCRIPTS_SHOWN]:
         printer.script(script, brief)
+    for fault in (fault for script in scripts for fault in script.faults) if surveyed else ():
+        printer.line(fault.message, "fault")
     printer.line()
-    for reason in sorted({gap.reason for script in scripts for gap in script.unchecked if gap.what == GPU}):
-        printer.line(reason, "partly")
-    results = [expectation.result for script in scripts for expectation in script.expectations]
-    tally = f"{phrases.count(sum(len(s.faults) for s in scripts), 'fault')} in {phrases.count(len(scripts), 'script')}."
-    if results:
-        tally += (
-            f" Expectations: {results.count('met')} met, {results.count('not_met')} not met, "
-            f"{results.count('not_tested')} not tested."
-        )
-    printer.line(tally)
+    for reason in summary.gpu_gaps(scripts):
+        printer.line(f"N{reason[1:].rstrip('.')}.", style="yellow")
+    for tally in survey_table.tallies(surveyed):
+        printer.line(tally.sentence)
+    if not surveyed:
+        printer.line(f"{summary.headline(scripts)}.", style="bold")
+    printer.line(f"{summary.runs(scripts)}. {summary.expectations(scripts)}".strip())
     printer.line(f"Report: {folder.report}")
     return findings
 
 
 def print_diff(diff: Diff, page: str) -> None:
     printer = _Printer()
-    for script in diff.scripts:
+    for script in diff.telling:
         printer.line(script.name, style="bold")
         for label, findings in (("new", script.new), ("fixed", script.fixed), ("unchanged", script.unchanged)):
             for finding in findings:
                 printer.line(f"{finding.message} ({finding.place or 'line unknown'})", label, 2)
+        if script.agreement:
+            printer.agreement(script.agreement)
         if script.drifts:
             worst = script.drifts[0]
             printer.line(
@@ -125,7 +141,8 @@ def print_diff(diff: Diff, page: str) -> None:
                 2,
             )
         elif script.compared:
-            printer.line(f"the same bits in {phrases.count(script.compared, 'setting')}", "ok", 2)
+            covered = f", in {phrases.steps(script.steps)}" * bool(script.steps)
+            printer.line(f"in {phrases.count(script.compared, 'setting')}{covered}", "same bits", 2)
         for reason in script.incomparable:
             printer.line(reason, "not compared", 2)
     printer.line()

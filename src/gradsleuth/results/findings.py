@@ -200,6 +200,8 @@ class ScriptResult(Record):
     version_changes: list[str] = []
     not_tested: list[str] = []
     coverage: list[str] = []
+    measured: list[str] = []  # What was found to be well.
+    outcomes: dict[str, int] = {}  # Of its rows in `runs.csv`.
     ledger: list[Entry] = []
 
     @property

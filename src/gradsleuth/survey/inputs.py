@@ -76,7 +76,7 @@ def probes_in(script: str) -> list[Probe]:
 
 
 def case_of(script: str, probe: Probe) -> str:
-    return next(case for case in _CASE.findall(script) if f", {probe.input!r}, " in case)
+    return next(str(case) for case in _CASE.findall(script) if f", {probe.input!r}, " in case)
 
 
 def reproducer(script: str, probe: Probe, mode: str, threads: str) -> str:

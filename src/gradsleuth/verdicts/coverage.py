@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from gradsleuth.plan.axes import AXES, describe
+from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.plan.axes import AXES, describe, device_kind
 from gradsleuth.plan.study import Place
 from gradsleuth.probe.records import Script, Setting
 from gradsleuth.results import phrases
@@ -87,6 +88,20 @@ def spared(stored: StoredScenario, rows: list[Row]) -> list[str]:
     ready = (run for run in stored.plan.on_demand if run.variant == rows[0].planned.variant)
     left = dict.fromkeys(label for run in ready for label in _labels(run.setting) if label not in done)
     return [f"{', '.join(left)}: not run without `--thorough`"] if left and any(row.usable for row in rows) else []
+
+
+def all_well(subject: Subject) -> list[str]:
+    """What the runs and the oracle showed, where they found nothing."""
+    lines, plainest = [], subject.plainest(subject.own)
+    where = f"on the {device_kind(subject.place.device).upper()} with TensorFlow {plainest.tf_version}"
+    own = {subject.group_of(row) for row in subject.own}
+    repeated = sum(len(group.rows) for group in own if group.rows[1:])
+    if repeated and not subject.varying:
+        lines.append(f"Each setting that was repeated as written gave the same bits: {repeated} runs {where}.")
+    results = Counter(check.result for check in subject.measures.oracle)
+    if results["agrees"] and not results["disagrees"]:
+        lines.append(f"Float64 differences agree with {phrases.count(results['agrees'], 'gradient')} {where}.")
+    return lines
 
 
 def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:

@@ -1,9 +1,10 @@
 """What the report shows beyond the findings. Unlike `findings.json`, this file's shape may change."""
 
+import datetime
 import itertools
 import linecache
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 from gradsleuth.plan import axes
@@ -14,7 +15,7 @@ from gradsleuth.results import distance
 from gradsleuth.results.findings import Record, Surveyed, VariantDistance
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
-from gradsleuth.verdicts import training_curves
+from gradsleuth.verdicts import grid, training_curves
 from gradsleuth.verdicts.verdict import Verdict
 
 _SEEDS_SHOWN = 500
@@ -37,18 +38,6 @@ _PROVENANCE = (
 )
 
 
-class Cell(Record):
-    """All the runs of one script with one value of one axis."""
-
-    axis: str
-    value: str
-    runs: int
-    tested: int
-    faults: list[str]
-    outcome: str  # The commonest outcome other than ok.
-    reason: str
-
-
 class Failure(Record):
     setting: str
     outcome: str
@@ -68,7 +57,7 @@ class ScriptDetails(Record):
     entry: str
     files: dict[str, str]
     notebook: Notebook | None
-    cells: list[Cell]
+    cells: list[grid.Cell]
     failures: list[Failure]
     output: str
     provenance: dict[str, list[str]]
@@ -85,6 +74,8 @@ class ScenarioDetails(Record):
     title: str
     source: str
     story: str
+    reference: str
+    date: datetime.date | None  # Of its latest run.
     scripts: list[ScriptDetails]
 
 
@@ -107,6 +98,10 @@ def of_scenario(stored: StoredScenario, verdicts: list[Verdict]) -> ScenarioDeta
         title=file.title,
         source=file.source,
         story=file.story,
+        reference=file.reference,
+        date=max(
+            (datetime.date.fromtimestamp(s.stat().st_mtime) for s in stored.shards.glob("*.runs.jsonl")), default=None
+        ),
         scripts=scripts,
     )
 
@@ -127,7 +122,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
         entry=verdict.script.entry,
         files={} if stored.plan.scenario.file.survey else _blamed_files(verdict) | verdict.script.files,
         notebook=stored.plan.notebooks.get(verdict.script.variant),
-        cells=_cells(verdict),
+        cells=grid.cells_of(verdict),
         failures=[
             Failure(
                 setting=axes.describe(row.setting),
@@ -153,36 +148,6 @@ def _blamed_files(verdict: Verdict) -> dict[str, str]:
     return {name: text for name in sorted(names) if (text := "".join(linecache.getlines(str(folder / name))))}
 
 
-def _cells(verdict: Verdict) -> list[Cell]:
-    cells = []
-    for axis in axes.AXES:
-        by_value: dict[str, list[Row]] = defaultdict(list)
-        for row in verdict.rows:
-            by_value[row.setting[axis]].append(row)
-        if axis == "seed" and len(by_value) > 5:
-            by_value = {"none": by_value.pop("none"), "integers": [row for rows in by_value.values() for row in rows]}
-        if axis == "seed":
-            by_value = dict(sorted(by_value.items(), key=lambda item: (item[0] != "none", len(item[0]), item[0])))
-        for value, rows in by_value.items() if len(by_value) > 1 or axis == "device" else ():
-            ids = {row.id for row in rows}
-            trouble = Counter((row.run.outcome, row.run.reason) for row in rows if row.run.outcome != "ok")
-            worst = max(trouble, key=lambda t: (t[0] not in ("skipped", "refused"), trouble[t]), default=("ok", ""))
-            faults = dict.fromkeys(fault.symptom for fault in verdict.faults if fault.run_ids & ids)
-            tested = sum(row.usable for row in rows)
-            cells.append(
-                Cell(
-                    axis=axis,
-                    value=value,
-                    runs=len(rows),
-                    tested=tested,
-                    faults=list(faults),
-                    outcome=worst[0],
-                    reason=worst[1],
-                )
-            )
-    return cells
-
-
 def _main_gradient(verdict: Verdict) -> Observation | None:
     """The first step of the last gradient call: with nested tapes, the outer one."""
     if not verdict.subjects:
@@ -195,7 +160,8 @@ def _main_gradient(verdict: Verdict) -> Observation | None:
 def _norms_by_seed(verdict: Verdict, main: Observation) -> dict[str, float]:
     subject = verdict.subjects[0]
     norms: dict[str, float] = {}
-    for row in sorted(subject.own, key=subject.plainness):
+    seeded = (row for row in subject.own if row.setting["seed"] != "none" and subject.repeats_when_seeded)
+    for row in sorted(seeded, key=subject.plainness):
         seen = row.observations.get(main.id)
         if seen and not seen.built_only and all(g.digest and not g.non_finite for g in seen.gradients):
             norms.setdefault(row.setting["seed"], sum(gradient.norm**2 for gradient in seen.gradients) ** 0.5)
@@ -205,7 +171,7 @@ def _norms_by_seed(verdict: Verdict, main: Observation) -> dict[str, float]:
 def _spread(stored: StoredScenario, verdict: Verdict) -> dict[str, list[float]]:
     spread: dict[str, list[float]] = defaultdict(list)
     for subject in verdict.subjects:
-        for group in (group for group in subject.groups.values() if group.first in subject.own):
+        for group in (group for group in subject.groups.values() if not group.first.planned.equal_draws):
             seen = group.divergence.at if group.divergence else None
             seeded = {"seed": "none" if group.first.setting["seed"] == "none" else "integer"}
             label = axes.describe(group.first.setting | seeded)

@@ -1,8 +1,9 @@
 """Compares two result folders: which faults came and went, and which gradients moved."""
 
 import contextlib
+import csv
 import difflib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -50,6 +51,7 @@ class ScriptDiff:
     steps: set[int] = field(default_factory=set)  # Those that every compared setting covered.
     drifts: list[Drift] = field(default_factory=list)
     compared: int = 0
+    is_surveyed: bool = False
     incomparable: list[str] = field(default_factory=list)
 
 
@@ -60,12 +62,19 @@ class Diff:
     scripts: list[ScriptDiff]
 
     @property
+    def telling(self) -> list[ScriptDiff]:
+        """Without the ops of a survey in which nothing changed."""
+        return [s for s in self.scripts if not s.is_surveyed or s.new or s.fixed or s.incomparable]
+
+    @property
     def has_new_faults(self) -> bool:
         return any(script.new for script in self.scripts)
 
     @property
     def tally(self) -> str:
         new, fixed, same = (sum(len(getattr(s, kind)) for s in self.scripts) for kind in ("new", "fixed", "unchanged"))
+        if all(script.is_surveyed for script in self.scripts):
+            return f"Faults: {new} new, {fixed} fixed, {same} unchanged."
         drifted = sum(bool(script.drifts or script.agreement) for script in self.scripts)
         return (
             f"Faults: {new} new, {fixed} fixed, {same} unchanged. "
@@ -84,6 +93,11 @@ class _Side:
             raise InputError(f"{folder.findings}: damaged: {error.errors()[0]['msg']}.") from None
         self.scripts = {(script.scenario, script.variant): script for script in findings.scripts}
         self.symptoms = findings.symptoms
+        self.surveyed: dict[tuple[str, str], set[str]] = defaultdict(set)  # The verdicts, by op and label.
+        if folder.survey.is_file():
+            with folder.survey.open(encoding="utf-8", newline="") as table:
+                for row in csv.DictReader(table):
+                    self.surveyed[row["op"], f"{row['input']}, order {row['order']}"].add(row["verdict"])
         self._folder = folder
         self._stored: dict[str, StoredScenario] = {}
 
@@ -97,11 +111,17 @@ class _Side:
 def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
     old, new = _Side(old_folder), _Side(new_folder)
     scripts, gone, come = [], old.scripts.keys() - new.scripts.keys(), new.scripts.keys() - old.scripts.keys()
-    if len(gone) == len(come) == 1 and (len(new.scripts) == 1 or _are_alike(old, min(gone), new, min(come))):
+    if (
+        len(gone) == len(come) == 1
+        and not new.surveyed
+        and (len(new.scripts) == 1 or _are_alike(old, min(gone), new, min(come)))
+    ):
         old.scripts[come.pop()] = old.scripts.pop(gone.pop())  # It was renamed.
     for key in {**new.scripts, **old.scripts}:
         before, after = old.scripts.get(key), new.scripts.get(key)
-        if before and after:
+        if before and after and old.surveyed and new.surveyed:
+            scripts.append(_op_diff(before, after, old, new))
+        elif before and after:
             scripts.append(_script_diff(before, after, old.stored(before), new.stored(after)))
             _set_aside_unshared_symptoms(scripts[-1], old.symptoms, new.symptoms)
         elif after:
@@ -110,6 +130,22 @@ def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
             scripts.append(ScriptDiff(before.name, incomparable=["it is only in the old results"]))
     scripts.sort(key=lambda script: (not script.new, not script.fixed, not (script.drifts or script.agreement)))
     return Diff(str(old_folder.root), str(new_folder.root), scripts)
+
+
+def _op_diff(before: ScriptResult, after: ScriptResult, old: _Side, new: _Side) -> ScriptDiff:
+    """A gradient broke or was fixed only if the other side found it ok."""
+    result = ScriptDiff(after.variant, is_surveyed=True)
+    faulty = [{fault.sources[0] for fault in script.faults} for script in (before, after)]
+    result.unchanged = [fault for fault in after.faults if fault.sources[0] in faulty[0]]
+    sides = (after, old, faulty[0], result.new, "old"), (before, new, faulty[1], result.fixed, "new")
+    for script, other, its_faults, changed, name in sides:
+        for fault in (fault for fault in script.faults if fault.sources[0] not in its_faults):
+            verdicts = other.surveyed[after.variant, fault.sources[0]]
+            if "ok" in verdicts and "not_checked" not in verdicts:
+                changed.append(fault)
+            else:
+                result.incomparable.append(f"{fault.message}, which the {name} survey could not check")
+    return result
 
 
 def _are_alike(old: _Side, before: tuple[str, str], new: _Side, after: tuple[str, str]) -> bool:

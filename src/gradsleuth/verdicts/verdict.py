@@ -3,6 +3,7 @@
 import functools
 import linecache
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,10 +64,13 @@ def judge(
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
     ledger = coverage.ledger_of_runs(rows) + coverage.ledger_of_settings(rows)
     ledger += [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
+    for entry in (entry for entry in ledger if stored.why_missing in entry.reason):
+        entry.reason = stored.why_missing  # One cause, however many checks it stopped.
     gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
     measures = [subject.measures for subject in subjects]
     comparisons = [comparison for one in measures for comparison in one.comparisons]
-    agreements = [one.agreement for one in measures if one.agreement]
+    meant = any(finding.symptom == "differs_from_reference" for finding in ignored)
+    agreements = [one.agreement for one in measures if one.agreement and not meant]
     result = ScriptResult(
         scenario=plan.scenario.name,
         variant=script.variant,
@@ -82,6 +86,7 @@ def judge(
         oracle=[check for one in measures for check in one.oracle],
         not_tested=coverage.not_tested(rows, comparisons) + coverage.spared(stored, rows),
         coverage=coverage.described(stored, script, rows),
+        measured=[line for subject in subjects for line in coverage.all_well(subject)],
         ledger=ledger,
     )
     if any(other.expect for other in plan.scenario.file.variants.values()):
@@ -92,6 +97,7 @@ def judge(
     distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
     # A thorough study has the rows that its config names. What its diagnosis added are experiments.
     listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
+    result.outcomes = Counter(row.run.outcome for row in listed)
     surveyed = [cell for diagnosis in more for cell in diagnosis.surveyed]
     return Verdict(result, findings, script, listed, subjects, distances, surveyed)
 
@@ -125,7 +131,7 @@ def merged(findings: list[Diagnosed]) -> list[Diagnosed]:
         where = {"rounding": None, "gpu_risk": finding.op}.get(finding.symptom, line)
         first = by_cause.setdefault((finding.symptom, finding.cause, finding.severity, where), finding.model_copy())
         first.run_ids = first.run_ids | finding.run_ids
-        first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause)
+        first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause, first.facts)
     return sorted(by_cause.values(), key=_rank)
 
 

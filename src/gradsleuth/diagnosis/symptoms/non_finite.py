@@ -40,6 +40,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     )
     tried = (_modes_tried(subject, twin) for twin in showing if evidence.cause == "compiler")
     cures = next(filter(None, tried), [])
+    evidence.facts["loss_scaled"] = seen.loss_scaled
     finding = wording.finding(evidence, message, everywhere, sources=sources, cures=cures)
     yield shortcuts.confirmed(finding, subject, row, seen, lambda whole: whole.first_non_finite)
 

@@ -17,6 +17,7 @@ from gradsleuth.results.ledger import Ledger
 from gradsleuth.results.rows import Group, Row
 
 _TRACES = 4
+_WITH_DETERMINISM = "with determinism on"
 _CURE_SECONDS = 20  # For each cure: up to ten runs, but three if they are slow.
 _BECAUSE = {
     "unseeded": ", because a generator has no seed",
@@ -72,6 +73,8 @@ def _explained(subject: Subject, group: Group, showing: list[Group], seeding_hel
     if seen.executed == "session" and evidence.cause in ("kernel", "unknown"):
         evidence, cures = _update_race(subject, group, cures) or (evidence, cures)
     evidence.at = seen.id
+    for cure in (cure for cure in cures if cure.setting == _WITH_DETERMINISM):
+        evidence.facts["determinism_cures"] = cure.worked
     if evidence.cause == "hash_order" and not all(cure.worked for cure in cures):
         evidence.cause = "python_value"
         evidence.detail = "A value that reaches the gradient differs between processes, and not by their hash seed."
@@ -129,7 +132,7 @@ def _cures(subject: Subject, group: Group, seeding_helps: bool) -> list[Cure]:
     seed = {"seed": "0" if row.setting["seed"] == "none" else row.setting["seed"]}
     if seeding_helps:
         return _tried(subject, row, "with Python, NumPy and TensorFlow seeded", seed, repeats=repeats, pin_entropy=True)
-    cures = _tried(subject, row, "with determinism on", {"determinism": "on"}, repeats=repeats)
+    cures = _tried(subject, row, _WITH_DETERMINISM, {"determinism": "on"}, repeats=repeats)
     if subject.place.device == "cpu":
         cures += _tried(subject, row, "with one thread", {"threads": "1"}, repeats=repeats)
     if "xla" in row.effective["mode"]:

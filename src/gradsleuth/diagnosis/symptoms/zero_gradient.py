@@ -85,5 +85,6 @@ def _finding(subject: Subject, evidence: Evidence, seen: Observation, showing: l
     always = not spared or (subject.repeats_as_written and "none" not in spared)
     message = f"zero gradient for {phrases.names(evidence.sources)}, at a loss of {seen.target:.4g}"
     luck = "" if always else f", but only with seed {phrases.names(row.setting['seed'] for row in showing)}"
+    evidence.facts["loss_scaled"] = seen.loss_scaled
     evidence.deliberate = evidence.deliberate or not always
     return wording.finding(evidence, message + luck, showing)

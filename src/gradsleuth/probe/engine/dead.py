@@ -138,9 +138,8 @@ def explain(replay: Replay, names: list[str], random: np.random.RandomState) -> 
     cause, node, detail = found
     evidence = Evidence("zero_gradient", cause, detail, analysis.step.id, node.op, node.site)
     evidence.sources = [source.name for source in named]
-    evidence.facts["dtype"] = node.outputs[0].dtype.name
     evidence.path = model.around(node, replay.span.nodes)
-    evidence.facts = {"target": analysis.level}
+    evidence.facts = {"target": analysis.level, "dtype": node.outputs[0].dtype.name}
     # A curvature of zero may be just what was to be measured. Under another tape, it was to be learned from.
     evidence.deliberate = cause == "piecewise_linear" and not any(value.tapes for value in analysis.step.gradients)
     return evidence

@@ -1,27 +1,8 @@
-"use strict";
-
-// Links lead to findings inside closed notes too, and print shows everything.
-function reveal() {
-  const target = document.getElementById(decodeURIComponent(location.hash.slice(1)));
-  const closed = target?.closest("details:not([open])");
-  if (closed) {
-    closed.open = true;
-    target.scrollIntoView();
-  }
-}
-addEventListener("hashchange", reveal);
-reveal();
-addEventListener("beforeprint", () => {
-  const closed = document.querySelectorAll("details:not([open])");
-  closed.forEach((details) => (details.open = true));
-  addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
-});
-
 const PAGE = 50;
 const AXES = ["env", "device", "seed", "mode", "determinism", "threads", "onednn", "tf32"];
 const FILTERS = ["scenario", "variant", ...AXES, "outcome", "faults"];
 const NUMBERS = ["repeat", "grad_norm", "rel_distance", "ulp_distance", "seconds"];
-const COLUMNS = ["scenario", "variant", ...AXES, "repeat", "extent", "draws", "outcome", "faults", "digest", ...NUMBERS.slice(1), "reason"];
+const COLUMNS = ["scenario", "variant", "outcome", "reason", "faults", ...AXES, "repeat", "extent", "draws", "digest", ...NUMBERS.slice(1)];
 
 function parseCsv(text) {
   const rows = [[]];
@@ -37,12 +18,6 @@ function toCsv(rows) {
   return rows.map((row) => row.map(field).join(",") + "\n").join("");
 }
 
-function element(tag, properties = {}, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
 async function loadRuns() {
   const bytes = Uint8Array.from(atob(document.getElementById("data").textContent), (c) => c.charCodeAt(0));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
@@ -51,7 +26,8 @@ async function loadRuns() {
 
 function showRuns([header, ...runs]) {
   const at = Object.fromEntries(header.map((name, index) => [name, index]));
-  const distinct = Object.fromEntries(FILTERS.map((name) => [name, [...new Set(runs.map((run) => run[at[name]]))]]));
+  const values = (run, name) => (name === "faults" ? run[at[name]].split(" ") : [run[at[name]]]);
+  const distinct = Object.fromEntries(FILTERS.map((name) => [name, [...new Set(runs.flatMap((run) => values(run, name)))]]));
   const columns = COLUMNS.filter((name) => !AXES.includes(name) || distinct[name].length > 1);
   const [form, table] = ["filters", "table"].map((id) => document.getElementById(id));
   const natural = new Intl.Collator("en", { numeric: true });
@@ -76,9 +52,10 @@ function showRuns([header, ...runs]) {
   function filter() {
     const words = form.elements.search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const chosen = [...form.querySelectorAll("select")].filter((select) => select.selectedIndex > 0);
-    const wanted = chosen.map((select) => [at[select.name], select.value]);
-    const text = (run) => (run.text ??= run.join(" ").toLowerCase());
-    matching = runs.filter((run) => wanted.every(([i, value]) => run[i] === value) && words.every((w) => text(run).includes(w)));
+    const shown = (run) => `${run[at.scenario]}/${run[at.variant]} ${columns.map((name) => run[at[name]]).join(" ")}`;
+    const text = (run) => (run.text ??= shown(run).toLowerCase());
+    const fits = (run) => chosen.every((select) => values(run, select.name).includes(select.value));
+    matching = runs.filter((run) => fits(run) && words.every((word) => text(run).includes(word)));
     page = 0;
     draw();
   }
@@ -103,15 +80,11 @@ function showRuns([header, ...runs]) {
     return heading;
   });
   table.tHead.append(element("tr", {}, ...headings));
-  form.oninput = filter;
-  form.onsubmit = (event) => event.preventDefault();
   document.getElementById("previous").onclick = () => (page--, draw());
   document.getElementById("next").onclick = () => (page++, draw());
-  document.getElementById("download").onclick = () => {
-    const href = URL.createObjectURL(new Blob([toCsv([header, ...matching])], { type: "text/csv" }));
-    element("a", { href, download: "runs.csv" }).click();
-  };
-  draw();
+  document.getElementById("download").onclick = () =>
+    save(toCsv([header, ...matching]), matching.length < runs.length ? "runs-filtered.csv" : "runs.csv");
+  keepInAddress(form, "runs", filter);
 }
 
 loadRuns().then(showRuns);

@@ -1,0 +1,41 @@
+"""The survey's table: each op against each setting and version."""
+
+from collections import defaultdict
+
+from gradsleuth.plan.axes import AXES
+from gradsleuth.results.findings import Surveyed
+from gradsleuth.verdicts import survey_table
+
+_ORDER = ("fault", "not_checked", "unsupported", "ok")
+
+
+class SurveyTable:
+    def __init__(self, cells: list[Surveyed]) -> None:
+        self.tallies = survey_table.tallies(cells)
+        self._varied = [axis for axis in AXES if len({cell.setting[axis] for cell in cells}) > 1]
+        self.columns = list(dict.fromkeys(self._column(cell) for cell in cells if cell.input and cell.tf_version))
+        by_op: dict[str, list[Surveyed]] = defaultdict(list)
+        for cell in cells:
+            by_op[cell.op].append(cell)
+        self.ops = dict(sorted(by_op.items(), key=lambda item: survey_table.verdict_of(item[1]) != "fault"))
+
+    def _column(self, cell: Surveyed) -> tuple[str, ...]:
+        changed = (axis for axis in self._varied if axis != "env" and cell.setting[axis] != AXES[axis].untouched)
+        return cell.tf_version, *(f"{'' if a in ('mode', 'device') else f'{a} '}{cell.setting[a]}" for a in changed)
+
+    def row(self, op: str) -> list[tuple[str, int, int]]:
+        """For each column: the verdict, how many of its gradients have that verdict, and how many there are."""
+        row = []
+        for column in self.columns:
+            here = [cell for cell in self.ops[op] if cell.input and self._column(cell) == column]
+            verdict = survey_table.verdict_of(here) if here else "not_checked"
+            row.append((verdict, sum(survey_table.verdict_of([cell]) == verdict for cell in here), len(here)))
+        return row
+
+    def remarks(self, op: str) -> list[str]:
+        """Why each gradient that is neither ok nor faulty is so."""
+        cells = [cell for cell in self.ops[op] if cell.reason and not cell.is_fault]
+        labels: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for cell in sorted(cells, key=lambda cell: _ORDER.index(cell.verdict)):
+            labels[cell.verdict, cell.reason][f"{cell.input}, order {cell.order}" if cell.input else "all"] = None
+        return [f"{verdict.replace('_', ' ')} ({'; '.join(where)}): {why}" for (verdict, why), where in labels.items()]
