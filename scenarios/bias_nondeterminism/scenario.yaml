@@ -19,7 +19,6 @@ variants:
       - {when: {device: cpu, mode: as_written, threads: [1, 4]}, present: [rounding]}
   no_bias:
     script: no_bias.py
-    ignore: [differs_from_reference] # It is another model on purpose.
     expect:
       - {when: {device: cpu}, absent: [run_to_run], present: [gpu_risk]}
   matmul_add:

@@ -2,12 +2,11 @@
 
 import csv
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support import CASES, GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, check, command, needs, write, write_scenario
+from tests.support import CASES, GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, check, command, write, write_scenario
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 ATTACK = f"=cmd|{MARKUP}"
@@ -37,38 +36,10 @@ def results(tmp_path_factory):
     return check(folder.parent, "s", config=CONFIG)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    needs(chromium, "Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, and afterwards checks that it raised no error and asked the network for nothing."""
-    problems = []
-
-    def open_page(path, fragment="", **options):
-        page = browser.new_page(**options)
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("dialog", problems.append)
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request.url),
-        )
-        page.goto(path.as_uri() + fragment)
-        return page
-
-    yield open_page
-    assert problems == []
-
-
 def test_the_overview_says_what_is_wrong_and_what_was_not_tested(results, visit):
     page = visit(results.folder / "report.html")
-    expect(page.locator("h1")).to_have_text("2 faults in 4 scripts")
+    expect(page.locator("h1")).to_have_text("2 of 4 scripts have a fault; 1 not fully checked")
+    assert page.locator("h1").inner_text() in results.process.stdout
     expect(page.locator("header")).to_contain_text("Not tested on a GPU")
     page.locator("#overview").get_by_role("link", name="wrong gradient for load").click()
     expect(page.locator(".finding:target tr.blamed")).to_contain_text("tf.math.xdivy(load, capacity)")
@@ -89,6 +60,54 @@ def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
     picture = page.locator("figure", has_text="Do the updates follow the gradient")
     assert {"loss", "gradient", "update", "at fault: w"} <= set(picture.locator("svg text").all_text_contents())
     expect(page.locator(".finding.fault")).to_contain_text("NaN or Inf in the gradient of w")
+
+
+def test_the_counts_are_those_of_the_result_files(results, visit):
+    page, runs = visit(results.folder / "report.html"), results.runs
+    ran = runs[~runs.outcome.isin(["skipped", "refused", "missing"])]
+    expect(page.locator("#ran")).to_contain_text(f"{len(ran)} runs took place")
+    faults = [f for script in results.scripts for f in script["findings"] if f["severity"] == "fault"]
+    for fault in faults:
+        verdict = page.locator(".verdict", has=page.locator(f"a[href='#{fault['id']}']"))
+        expect(verdict).to_be_in_viewport()
+        assert all(part.replace("`", "") in verdict.inner_text() for part in (fault["code"], fault["advice"]))
+    cells = page.eval_on_selector_all(
+        "[data-cell]", "all => all.map(c => [...JSON.parse(c.dataset.cell), c.innerText])"
+    )
+    assert len(cells) >= 24
+    for variant, axis, value, text in cells:
+        rows = runs[(runs.variant.str.lstrip("'") == variant) & (runs[axis] == value) & (runs.digest != "")]
+        assert text[2:] == (f"{(rows.faults != '').sum()}/{len(rows)}" if len(rows) else "")
+
+
+def test_a_link_keeps_its_filters(results, visit):
+    page = visit(results.folder / "report.html")
+    page.get_by_label("faults").select_option("wrong_gradient")
+    page.get_by_label("search").fill("s/wrong xla")
+    wanted = results.rows("wrong", mode="xla")
+    again = visit(results.folder / "report.html", "#" + page.url.partition("#")[2])
+    expect(again.locator("#count")).to_have_text(f"1 to {len(wanted)} of {len(wanted)} runs")
+    expect(again.get_by_label("faults")).to_have_value("wrong_gradient")
+    expect(visit(results.folder / "report.html", "#50%").locator("#count")).to_contain_text(f"of {len(results.runs)}")
+    again.get_by_label("search").fill(wanted.iloc[0].probe_digest)  # That column is not shown.
+    expect(again.locator("#count")).to_have_text("0 runs")
+
+
+@pytest.mark.parametrize("name", ["reproducer.py", "bug-report.md"])
+def test_the_reproducer_and_the_bug_report_can_be_taken_away(results, visit, name):
+    page = visit(results.folder / "report.html", permissions=["clipboard-read", "clipboard-write"])
+    (fault,) = results.findings("wrong", severity="fault")
+    text, box = (
+        (results.folder / fault["reproducer"]).with_name(name).read_text(),
+        page.locator(f"[data-name='{name}']"),
+    )
+    box.locator("summary").click()
+    with page.expect_download() as download:
+        box.get_by_role("button", name="Download").click()
+    assert (download.value.suggested_filename, download.value.path().read_text()) == (name, text)
+    box.get_by_role("button", name="Copy").click()
+    expect(box.get_by_role("status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == text
 
 
 def test_a_link_opens_a_closed_note(results, visit):
@@ -115,12 +134,13 @@ def test_filter_sort_and_download_by_keyboard(results, visit):
         page.locator("#download").press("Enter")
     rows = list(csv.DictReader(download.value.path().read_text().splitlines()))
     assert [row["run_id"] for row in rows] == list(wanted.run_id)
+    assert download.value.suggested_filename == "runs-filtered.csv"
     assert {row["variant"] for row in rows} == set(wanted.variant) == {f"'{ATTACK}"}
     page.get_by_label("search").fill("")
     page.get_by_label("outcome").select_option("*")
     for _ in range(2):
         page.get_by_role("button", name="seconds").press("Enter")
-    seconds = [float(text) for text in page.locator("#table td:nth-last-child(2)").all_inner_texts()]
+    seconds = [float(text) for text in page.locator("#table td:last-child").all_inner_texts()]
     assert seconds == sorted(seconds, reverse=True) and seconds[0] == pytest.approx(
         results.runs.seconds.astype(float).max(), rel=1e-3
     )

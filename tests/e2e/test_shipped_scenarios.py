@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gradsleuth.verdicts.details import Details
 from tests.support import ROOT, SNAKEMAKE, Results, command
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,31 @@ def test_every_cpu_expectation_is_met(results):
 def test_the_line_that_an_expert_would_name(results, scenario, variant, cause, code):
     first = results.findings(variant, scenario)[0]
     assert first["cause"] == cause and code in first["code"]
+
+
+def test_each_fixed_variant_is_clean_and_each_marked_op_is_the_blamed_one(results):
+    for script in results.scripts:
+        assert script["variant"].startswith("reported") or not results.faults(script["variant"], script["scenario"])
+    fault = results.findings("reported", "gradient_norm")[0]
+    assert [(link["op"], link["site"]["line"]) for link in fault["path"] if link["blamed"]] == [
+        (fault["op"], fault["line"])
+    ]
+
+
+def test_a_value_that_the_faulty_runs_could_not_take_is_no_cure(results):
+    scenarios = Details.model_validate_json(
+        (results.folder / "gradsleuth-data" / "details.json").read_bytes()
+    ).scenarios
+    kinds = {
+        (scenario.name, script.variant, cell.axis, cell.value): cell.kind
+        for scenario in scenarios
+        for script in scenario.scripts
+        for cell in script.cells
+    }
+    assert [kinds[name, "reported", "determinism", "on"] for name in ("gradient_norm", "racy_kernel")] == [
+        "open",
+        "checked",
+    ]
 
 
 def test_bias_nondeterminism(results):
@@ -88,7 +114,7 @@ def test_nested_tapes_against_numpy(results):
         np.testing.assert_allclose(
             np.concatenate(results.gradients(variant, "nested_tapes")[-1]), right, rtol=1e-4, atol=1e-6
         )
-    (shown,) = [d["relative"] for d in results.script("workaround")["variant_distances"] if d["variant"] == "fixed"]
+    shown = results.findings("workaround", symptom="differs_from_reference")[0]["facts"]["relative"]
     assert shown == pytest.approx(
         np.linalg.norm(exact - first_order) / max(map(np.linalg.norm, (exact, first_order))), rel=1e-3
     )

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan import effort
 from gradsleuth.plan.axes import AXES, describe
 from gradsleuth.probe.records import Observation
 from gradsleuth.results.contrast import Contrast
@@ -94,7 +93,7 @@ def _between_places(axis: str, subjects: tuple[Subject, Subject]) -> list[Pair]:
 
 
 def _neutral_group(subject: Subject) -> Group | None:
-    groups = [group for group in subject.groups.values() if effort.is_neutral(group.first.planned)]
+    groups = [group for group in subject.groups.values() if any(row.planned.between_places for row in group.rows)]
     return min(groups, key=lambda group: group.first.setting["determinism"] != "on", default=None)
 
 

@@ -117,7 +117,8 @@ class _Op:
             return trouble
         seen = steps[0]
         if not any(gradient.digest for gradient in seen.gradients):
-            return Outcome("unsupported", "its gradient function gives None")
+            flat = not self._confirmation(probe, row)
+            return Outcome("ok" if flat else "unsupported", f"it gives None, and the op is {'not ' * (not flat)}flat")
         if probe.input.startswith("large") and len({step.digest for step in steps}) > 1:
             return Outcome("run_to_run", f"{len(steps)} calls did not agree")
         if any(gradient.non_finite for gradient in seen.gradients):

@@ -15,7 +15,6 @@ from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.parting.reference import Program
 from gradsleuth.diagnosis.subject import Subject, Wishes
 from gradsleuth.diagnosis.training import Follower
-from gradsleuth.plan import effort
 from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.study import Place
 from gradsleuth.probe import thresholds
@@ -85,11 +84,7 @@ class Triage:
             self._observe()
         elif subject := self._subject:
             self._do(*self._where_draws_differ(subject))
-        if (
-            self._subject
-            and not self._stored.plan.scenario.file.variants[self._script.variant].env
-            and self._stored.places[1:]
-        ):
+        if self._subject and any(run.between_places for run in self._planned):
             self._for_other_places()
         if not (subject := self._subject):
             return None
@@ -162,10 +157,9 @@ class Triage:
             self._do(*self._covering("none" if subject.repeats_as_written else self._seed)[:1])
 
     def _for_other_places(self) -> None:
-        neutral = {run.key: run for run in self._planned if effort.is_neutral(run)}.values()
+        neutral = [run for run in self._planned if run.between_places]
         for determinism in ("on", "off"):
-            runs = [run for run in neutral if run.setting["determinism"] == determinism]
-            wanted = [run for run in runs if (run.repeat, run.steps) in ((0, 0), (1, self._brief))]
+            wanted = [run for run in neutral if run.setting["determinism"] == determinism]
             self._do(*wanted[:1])
             if any(row.usable for row in self._rows if row.planned in wanted):
                 self._do(*wanted)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gradsleuth.plan import matrix
 from gradsleuth.plan.axes import changes_of
 from gradsleuth.plan.config import Config
-from gradsleuth.probe.records import PlannedRun, Setting
+from gradsleuth.probe.records import Setting
 
 # The second step is the first after an update and the first that a graph is not traced for. The third is spare.
 BRIEF_STEPS = 3
@@ -25,6 +25,7 @@ class Slot:
     lean: bool = False
     equal_draws: bool = False
     until_end: bool = False
+    between_places: bool = False
     on_demand: bool = False
 
 
@@ -64,13 +65,16 @@ def neutral_slots(config: Config, settings: list[Setting], thorough: bool) -> It
     for place, determinism in itertools.product(places if places[1:] else (), ("on", "off")):
         setting = place | {"seed": seed, "determinism": determinism, "tf32": _tf32_off(place)}
         for repeat, steps in enumerate((0, brief)[: config.repeats]):
-            yield Slot(setting, repeat, config.start == "cold", steps, not thorough, equal_draws=True, on_demand=True)
-
-
-def is_neutral(run: PlannedRun) -> bool:
-    setting = run.setting
-    plain = changes_of(setting).keys() <= {"determinism", "tf32"} and setting["determinism"] != "cudnn"
-    return run.equal_draws and plain and setting["seed"] != "none" and setting["tf32"] == _tf32_off(setting)
+            yield Slot(
+                setting,
+                repeat,
+                config.start == "cold",
+                steps,
+                not thorough,
+                equal_draws=True,
+                between_places=True,
+                on_demand=True,
+            )
 
 
 def _tf32_off(setting: Setting) -> str:

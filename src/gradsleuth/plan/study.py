@@ -159,7 +159,7 @@ class Study:
         runs: list[PlannedRun] = []
         on_demand: list[PlannedRun] = []
         for variant in variants:
-            for slot in self._slots(slug, variant):
+            for slot in self._slots(slug, variant, execution.cluster):
                 (on_demand if slot.on_demand else runs).append(self._run(slug, variant.script, slot, digests))
         dealt: Counter[Place] = Counter()
         for run in runs:
@@ -220,13 +220,15 @@ class Study:
             for slug, place in self.places.items()
         }
 
-    def _slots(self, slug: str, variant: _Variant) -> Iterator[effort.Slot]:
+    def _slots(self, slug: str, variant: _Variant, cluster: bool) -> Iterator[effort.Slot]:
         thorough, settings = self.is_thorough(slug), self.settings
         if not thorough:
             settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
         own = self.scenarios[slug].file.variants[variant.script.variant].env
         slots = effort.slots(self.config, settings, variant.controls, thorough)
-        for slot in itertools.chain(slots, effort.neutral_slots(self.config, settings, thorough)):
+        has_gpu = cluster or cards.may_exist()
+        may_run = [one for one in settings if (has_gpu or one["device"] == "cpu") and own in ("", one["env"])]
+        for slot in itertools.chain(slots, effort.neutral_slots(self.config, may_run, thorough)):
             if own in ("", slot.setting["env"]) and not (slot.on_demand and self.scenarios[slug].file.survey):
                 yield slot
 

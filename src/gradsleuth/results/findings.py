@@ -168,6 +168,7 @@ class Surveyed(Record):
     gpu_model: str = ""
     verdict: str  # ok, unsupported, not_checked or a symptom
     reason: str = ""
+    on_floats_and_cpus: bool = False  # By the registry. Unknown in a survey of some ops.
 
     @property
     def is_fault(self) -> bool:

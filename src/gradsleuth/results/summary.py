@@ -31,9 +31,6 @@ def headline(scripts: Sequence[ScriptResult]) -> str:
     states, total = Counter(map(state_of, scripts)), len(scripts)
     everything = phrases.count(total, "script")
 
-    def some(state: str, one: str, several: str) -> str:
-        return f"{states[state]} {one if states[state] == 1 else several}"
-
     if states["fault"]:
         verb = "has" if states["fault"] == 1 else "have"
         parts = [f"{states['fault']} of {everything} {verb} a fault" if total > 1 else "The script has a fault"]
@@ -41,9 +38,11 @@ def headline(scripts: Sequence[ScriptResult]) -> str:
         return f"Nothing could be checked in {everything}"
     else:
         parts = [f"No fault found in {everything}"]
-    parts += [some("differs", "differs from its reference", "differ from their reference")] * bool(states["differs"])
+    if states["differs"]:
+        verb = "differs from its" if states["differs"] == 1 else "differ from their"
+        parts.append(f"{states['differs']}{' more' * bool(states['fault'])} {verb} reference")
     gaps = sum(bool(script.own_reason) or script.status == "not_checked" for script in scripts)
-    parts += [f"{gaps} {'was' if gaps == 1 else 'were'} not fully checked"] * bool(gaps)
+    parts += [f"{gaps} not fully checked" if total > 1 else "it was not fully checked"] * bool(gaps)
     return "; ".join(parts)
 
 

@@ -9,8 +9,7 @@
 - ops: [Sin, Cos, Sinh, Cosh, Tanh, Asinh, Atan, Exp, Expm1, Neg, Square, Sigmoid, Identity]
   inputs: {ordinary: "op(normal(2, 3))", zeros: "op(zeros(2, 3))", complex: "op(0.5 * cplx(4))", empty: "op(normal(0, 3))"}
 - ops: [Erf, Erfc, Dawsn, FresnelCos, FresnelSin, BesselI0, BesselI0e, BesselI1, BesselI1e, BesselJ0, BesselJ1, Softplus,
-    Softsign, Elu, Selu, Relu, Relu6, LeakyRelu, Abs, Sign, Ceil, Floor, Rint, Round, DebugGradientIdentity,
-    DebugIdentityV2]
+    Softsign, Elu, Selu, Relu, Relu6, LeakyRelu, Abs, Sign, Ceil, Floor, Rint, Round, DebugIdentityV2]
   inputs: {ordinary: "op(normal(2, 3))", empty: "op(normal(0, 3))"}
 - ops: [Erf, Erfc, Dawsn, FresnelCos, FresnelSin, BesselI0, BesselI1, BesselJ0, BesselJ1, Softplus]
   inputs: {zeros: "op(zeros(2, 3))"}
@@ -78,6 +77,8 @@
   inputs: {ordinary: "op(normal(2, 3), [2, 3])"}
 - ops: [Print]
   inputs: {ordinary: "op(normal(3), [tf.constant(1)], first_n=0)"}
+- ops: [DebugGradientIdentity]
+  inputs: {session: "op(normal(3), name='gradient_debug_0')"}
 - ops: [PreventGradient]
   inputs: {ordinary: "op(normal(3))"}
 
@@ -88,7 +89,7 @@
     zeros: op(zeros(3, 3), 1)
     complex: op(cplx(2, 3), 1, keep_dims=True)
     large: op(between(0.99, 1.01, 300, 200), 0)
-    empty: op(normal(0, 3), 0)
+    empty: op(normal(0, 3), 1)
 - ops: [Max, Min, EuclideanNorm]
   inputs: {ordinary: "op(normal(2, 3, 2), [0, -1])", large: "op(normal(300, 200), 0)", empty: "op(normal(0, 3), 1)"}
 - ops: [EuclideanNorm]
@@ -289,7 +290,7 @@
 - ops: [FFT, IFFT, FFT2D, IFFT2D, FFT3D, IFFT3D]
   inputs: {complex: "op(cplx(2, 2, 3))"}
 - ops: [RFFT]
-  inputs: {even: "op(normal(4), [4], complex_of(x[0]))", odd: "op(normal(5), [5], complex_of(x[0]))", padded: "op(normal(3), [4], complex_of(x[0]))"}
+  inputs: {even: "op(normal(4), [4], complex_of(x[0]))", odd: "op(normal(5), [5], complex_of(x[0]))", cut: "op(normal(5), [4], complex_of(x[0]))"}
 - ops: [RFFT2D]
   inputs: {even: "op(normal(2, 4), [2, 4], complex_of(x[0]))", odd: "op(normal(3, 3), [3, 3], complex_of(x[0]))"}
 - ops: [IRFFT]
@@ -501,5 +502,7 @@
   inputs: {session with v2: "tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, tf.sin(y) * x[0]), (0, normal(3)))[1]"}
 - ops: [While]
   inputs: {session with v2: "tf.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, stateful(tf.sin(y) * x[0])), (0, normal(3)))[1]"}
+- ops: [TensorListPopBack]
+  inputs: {session: "op(listed(normal(3, 2)), [2], x[0].dtype)[1]"}
 - ops: [EagerPyFunc]
   inputs: {session: "tf.reshape(tf.py_function(tf.sin, [normal(3)], x[0].dtype), [3])"}

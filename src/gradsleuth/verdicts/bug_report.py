@@ -44,12 +44,12 @@ def write(folder: ResultFolder, verdict: Verdict) -> None:
         if finding.shrunk:
             target = folder.reproducers / finding.id
             write_atomically(target / SCRIPT, finding.shrunk.code)
-            if _is_upstream(finding):
+            if is_upstream(finding):
                 write_atomically(target / REPORT, _markdown(finding, verdict))
             finding.reproducer = str((target / SCRIPT).relative_to(folder.root))
 
 
-def _is_upstream(finding: Diagnosed) -> bool:
+def is_upstream(finding: Diagnosed) -> bool:
     """An op that overflows or leaves its domain does what it should."""
     return finding.facts.get("blame") == "tensorflow" or (finding.symptom, finding.cause) == ("run_to_run", "kernel")
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gradsleuth.plan.study import Place
 from gradsleuth.results.findings import Surveyed
+from gradsleuth.results.rows import Row
 from gradsleuth.survey.inputs import REGISTRY
 from gradsleuth.verdicts.verdict import Verdict
 
@@ -22,22 +23,29 @@ _NOT_IN_SCOPE = {
 
 def cells_of(verdicts: list[Verdict]) -> list[Surveyed]:
     cells = [cell for verdict in verdicts for cell in verdict.surveyed]
-    registry = next((verdict for verdict in verdicts if verdict.script.variant == REGISTRY), None)
-    return sorted([*cells, *_untried(registry, {cell.op for cell in cells})] if registry else cells, key=lambda c: c.op)
+    for registry in (verdict for verdict in verdicts if verdict.script.variant == REGISTRY):
+        for place, row in {Place.of(row.setting): row for row in reversed(registry.rows)}.items():
+            cells += list(_untried(row, [cell for cell in cells if Place.of(cell.setting) == place]))
+    return sorted(cells, key=lambda cell: cell.op)
 
 
-def _untried(registry: Verdict, tried: set[str]) -> Iterator[Surveyed]:
-    for row in {Place.of(row.setting): row for row in reversed(registry.rows)}.values():
-        listed = _REGISTERED.findall(row.run.output)
-        for op, floats, cpu, removed in listed:
-            why = "removed" if removed == "1" else "floats" if floats == "0" else "cpu" if cpu == "0" else ""
-            if op not in tried:
-                verdict = "unsupported" if why == "removed" else "not_checked"
-                reason = _NOT_IN_SCOPE.get(why, "the survey has no input for it")
-                yield Surveyed(op=op, setting=row.setting, tf_version=row.tf_version, verdict=verdict, reason=reason)
-        if not listed:
-            reason = f"the registered gradients could not be listed ({row.run.outcome}: {row.run.reason})"
-            yield Surveyed(op="(all others)", setting=row.setting, verdict="not_checked", reason=reason)
+def _untried(listing: Row, tried: list[Surveyed]) -> Iterator[Surveyed]:
+    """It also marks the cells that are in scope."""
+    obstacles = {
+        op: "removed" if removed == "1" else "floats" if floats == "0" else "cpu" if cpu == "0" else ""
+        for op, floats, cpu, removed in _REGISTERED.findall(listing.run.output)
+    }
+    for cell in tried:
+        cell.on_floats_and_cpus = obstacles.get(cell.op) == ""
+    for op in obstacles.keys() - {cell.op for cell in tried}:
+        why = obstacles[op]
+        cell = Surveyed(op=op, setting=listing.setting, verdict="unsupported" if why == "removed" else "not_checked")
+        cell.reason, cell.on_floats_and_cpus = _NOT_IN_SCOPE.get(why, "the survey has no input for it"), not why
+        cell.tf_version = next((other.tf_version for other in tried if other.tf_version), "")
+        yield cell
+    if not obstacles:
+        reason = f"the registered gradients could not be listed ({listing.run.outcome}: {listing.run.reason})"
+        yield Surveyed(op="(all others)", setting=listing.setting, verdict="not_checked", reason=reason)
 
 
 def as_frame(cells: list[Surveyed]) -> pd.DataFrame:
@@ -60,12 +68,13 @@ class Tally:
 
     place: str
     counts: Counter[str]
-    out_of_scope: int
+    in_scope: Counter[str]
 
     @property
     def sentence(self) -> str:
         counts, total = self.counts, self.counts.total()
-        scope = f" {self.out_of_scope} of those take no floats or do not run on a CPU." * bool(self.out_of_scope)
+        checked, of = self.in_scope["fault"] + self.in_scope["ok"], self.in_scope.total()
+        scope = f" Of the {of} that take floats and run on a CPU, {checked} were checked." * bool(of)
         return (
             f"{self.place}: of {total} gradients, {counts['fault']} have a fault, {counts['ok']} have none, "
             f"{counts['unsupported']} are unsupported and {counts['not_checked']} were not checked.{scope}"
@@ -80,6 +89,6 @@ def tallies(cells: list[Surveyed]) -> list[Tally]:
     for place, ops in places.items():
         ran = next((cell for of_op in ops.values() for cell in of_op if cell.tf_version and cell.input), None)
         name = f"TensorFlow {ran.tf_version if ran else place.env} on {(ran and ran.gpu_model) or place.device}"
-        outside = sum(of_op[0].reason in _NOT_IN_SCOPE.values() for of_op in ops.values())
-        found.append(Tally(name, Counter(map(verdict_of, ops.values())), outside))
+        inside = Counter(verdict_of(of_op) for of_op in ops.values() if of_op[0].on_floats_and_cpus)
+        found.append(Tally(name, Counter(map(verdict_of, ops.values())), inside))
     return found

@@ -47,7 +47,8 @@ def of(verdict: Verdict, values: Lookup) -> TrainingCurves | None:
         calls.values(), key=lambda run: (run[0].key == blamed, len(run) >= _FEWEST_STEPS, len(run[0].gradients))
     )
     steps = steps[:_STEPS_SHOWN]
-    if len(steps) < _FEWEST_STEPS or (not fault and len({seen.weights for seen in steps}) == 1):
+    of_settings = not fault or fault.symptom in ("run_to_run", "mismatch")  # Then weights that stay are no news.
+    if len(steps) < _FEWEST_STEPS or (of_settings and len({seen.weights for seen in steps}) == 1):
         return None
     named = {_layer_of(name) for name in fault.sources} if fault else set()
     layers = _layers(steps, values, named, fault.layer if fault else None)

@@ -50,6 +50,8 @@ def judge(
     """`by_place` has a diagnosis for each subject."""
     plan, rows = stored.plan, stored.rows[script.variant]
     variant = plan.scenario.file.variants[script.variant]
+    # A thorough study has the rows that its config names. What its diagnosis added are experiments.
+    listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
     diagnoses = [*by_place, *more, *_across_places(subjects)]
     found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
     for finding in found:
@@ -57,12 +59,14 @@ def judge(
         _name_the_test(finding, rows)
         if _matches(finding, plan.fail_on):
             finding.severity = "fault"
-        finding.runs = len(finding.run_ids)
+        finding.runs = sum(row.id in finding.run_ids for row in listed) or len(finding.run_ids)
         finding.example_runs = [row.id for row in rows if row.id in finding.run_ids and not row.planned.repeat][:20]
     found.sort(key=lambda finding: finding.severity != "fault")
     ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
-    ledger = coverage.ledger_of_runs(rows) + coverage.ledger_of_settings(rows)
+    endings = {(row.run.outcome, row.run.reason) for row in listed}
+    counted = listed + [row for row in rows if (row.run.outcome, row.run.reason) not in endings]
+    ledger = coverage.ledger_of_runs(counted) + coverage.ledger_of_settings(rows)
     ledger += [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
     for entry in (entry for entry in ledger if stored.why_missing in entry.reason):
         entry.reason = stored.why_missing  # One cause, however many checks it stopped.
@@ -84,7 +88,7 @@ def judge(
         comparisons=comparisons,
         agreement=max(agreements, key=lambda one: (bool(one.parting), bool(one.reason)), default=None),
         oracle=[check for one in measures for check in one.oracle],
-        not_tested=coverage.not_tested(rows, comparisons) + coverage.spared(stored, rows),
+        not_tested=coverage.not_tested(counted, comparisons) + coverage.spared(stored, rows),
         coverage=coverage.described(stored, script, rows),
         measured=[line for subject in subjects for line in coverage.all_well(subject)],
         ledger=ledger,
@@ -95,8 +99,6 @@ def judge(
     by_subject = {subject: diagnosis.findings for subject, diagnosis in zip(subjects, by_place, strict=True)}
     result.timeline, result.version_changes = timeline.build(rows, by_subject, silenced)
     distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
-    # A thorough study has the rows that its config names. What its diagnosis added are experiments.
-    listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
     result.outcomes = Counter(row.run.outcome for row in listed)
     surveyed = [cell for diagnosis in more for cell in diagnosis.surveyed]
     return Verdict(result, findings, script, listed, subjects, distances, surveyed)

@@ -11,7 +11,7 @@ from gradsleuth.diagnosis.parting.walk import Moved, Walk
 from gradsleuth.plan import code
 from gradsleuth.probe import arrays, thresholds
 from gradsleuth.probe.records import PlannedRun, Script, digest_of, to_tagged
-from gradsleuth.probe.records.course import COURSE, OWN, Course, Gift
+from gradsleuth.probe.records.course import COURSE, OWN, UPDATED, Course, Gift
 from gradsleuth.probe.records.evidence import Noise, Trace
 from gradsleuth.probe.records.experiments import (
     Answer,
@@ -118,6 +118,11 @@ def _repeats(program: Program) -> bool:
     return not any(one.moves for one in _Comparison(program, program).walks)
 
 
+def _gradients_per_update(stream: Stream) -> int:
+    updated = (any(seen.view([index], UPDATED).size for index in range(len(seen.take.parts))) for seen in stream)
+    return next((count for count, moved in enumerate(updated, 1) if moved), 0)
+
+
 class _Comparison:
     def __init__(self, old: Program, new: Program) -> None:
         self._old, free = old.chart([], _WHOLE_BYTES), new.chart([])
@@ -171,6 +176,12 @@ class _Comparison:
             raise Incomparable(
                 "it could not be given the reference's weights" if paired else "no variable has a counterpart"
             )
+        for old, new in self._pairs:
+            counts = _gradients_per_update(old), _gradients_per_update(new)
+            if all(counts) and counts[0] != counts[1]:
+                raise Incomparable(
+                    f"it takes {counts[1]} gradients before its first update, and the reference {counts[0]}"
+                )
         agreement.remarks = list(self._remarks())
         first = self._first_beyond_rounding()
         shown = next((one for one in self.walks if first and first[0] in one.moves), self.walks[0])

@@ -65,7 +65,7 @@ class Oracle:
         for source, factor in self.factors.items():
             self.direction[source] = np.asarray(self.direction[source] * factor)
         self.autodiff = sum(slope * self.factors[source] for source, slope in slopes.items())
-        self.scale = sum((own * self.factors[source]) ** 2 for source, own in shares.items()) ** 0.5
+        self.scale = arrays.norm(np.array([own * self.factors[source] for source, own in shares.items()]))
 
     @property
     def tolerance(self) -> float:
@@ -173,6 +173,6 @@ def random_direction(replay: Replay, random: np.random.RandomState) -> Direction
 
 
 def distance(first: dict[Source, Array], second: dict[Source, Array]) -> float:
-    gap = sum(arrays.norm(np.asarray(arrays.computable(first[source]) - second[source])) ** 2 for source in second)
-    size = sum(arrays.norm(np.asarray(gradient)) ** 2 for gradient in second.values())
-    return float(np.sqrt(gap / size)) if size else float(gap > 0)
+    gap = arrays.norm(np.array([arrays.norm(np.asarray(arrays.computable(first[s]) - second[s])) for s in second]))
+    size = arrays.norm(np.array([arrays.norm(np.asarray(gradient)) for gradient in second.values()]))
+    return gap / size if size else float(gap > 0)

@@ -133,6 +133,7 @@ class PlannedRun(Record):
     lean: bool = False
     equal_draws: bool = False
     until_end: bool = False
+    between_places: bool = False  # It serves to compare its place with another.
 
     @property
     def window(self) -> tuple[int, bool]:

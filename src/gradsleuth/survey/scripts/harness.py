@@ -79,7 +79,8 @@ def array():
 
 
 def stateful(tensor):
-    return tensor + 0 * tf.random.uniform([], dtype=tensor.dtype, seed=1)
+    with tf.control_dependencies([raw.Assert(True, [tensor])]):
+        return tf.identity(tensor)
 
 
 def weighted(outputs, curved):
@@ -171,9 +172,11 @@ def confirm(case, order, mode):
     results = {b"".join(g.numpy().tobytes() for g in call if g is not None) for call in calls}
     assert len(results) == 1, f"{len(calls)} calls on the same inputs gave {len(results)} different gradients"
     judged = 0
-    for position, gradient in ((n, g.numpy()) for n, g in enumerate(calls[0]) if g is not None):
+    # None for every input claims that the op is flat. For some, it only says that they are not supported.
+    found = calls[0] if any(g is not None for g in calls[0]) else map(tf.zeros_like, case.sources())
+    for position, gradient in ((n, g.numpy()) for n, g in enumerate(found) if g is not None):
         scale = 1 + np.max(np.abs(gradient[np.isfinite(gradient)]), initial=0)
-        for index in list(np.ndindex(*gradient.shape))[:16]:
+        for index in list(np.ndindex(*gradient.shape))[:: -(-gradient.size // 16) | 1]:
             for unit in (1, 1j) if np.iscomplexobj(gradient) else (1,):
                 move = np.zeros_like(gradient)
                 move[index] = unit

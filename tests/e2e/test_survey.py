@@ -1,0 +1,61 @@
+"""A survey of a few ops: with a wrong gradient, with a race, healthy, and one that needs a session."""
+
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+from playwright.sync_api import expect
+
+from gradsleuth.results.findings import Findings
+from tests.support import GRADSLEUTH, Results, command
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("survey")
+    words = "survey", "--ops", "xdivy, CropAndResize,Tanh,TensorListStack", "--out", "out"
+    return Results(folder / "out", command(GRADSLEUTH, *words, cwd=folder))
+
+
+def verdicts(results, **wanted):
+    table = pd.read_csv(results.folder / "survey.csv", dtype=str, keep_default_na=False)
+    assert all(table[table.verdict != "ok"].reason)
+    return set(table.loc[(table[list(wanted)] == pd.Series(wanted)).all(axis=1)].verdict)
+
+
+def test_each_input_order_and_setting_has_its_verdict(results):
+    assert results.process.returncode == 1, results.process.stderr
+    assert verdicts(results, op="Xdivy", input="zeros", order="1") == {"wrong_gradient"}
+    assert verdicts(results, op="Xdivy", input="broadcast") == verdicts(results, op="TensorListStack") == {"ok"}
+    assert all(verdicts(results, op="Tanh", mode=m, order=o) == {"ok"} for m in ("eager", "graph", "xla") for o in "12")
+    large = {"op": "CropAndResize", "input": "large", "mode": "eager"}
+    assert [verdicts(results, **large, determinism=on) for on in ("off", "on")] == [{"run_to_run"}, {"ok"}]
+    assert verdicts(results, op="CropAndResize", mode="xla") == {"unsupported"}
+
+
+def test_the_page_is_searchable_and_its_reproducer_stands_alone(results, visit, tmp_path):
+    page = visit(results.folder / "report.html", "#filters?search=zeros")
+    expect(page.locator(".survey tbody > tr:visible > th")).to_have_text(["Xdivy"])
+    fault = results.findings("Xdivy")[0]
+    text = page.locator(f"#{fault['id']} [data-name='reproducer.py'] pre").text_content()
+    (tmp_path / "alone.py").write_text(text)
+    assert "AssertionError: for entry" in command(sys.executable, "alone.py", cwd=tmp_path).stderr
+    assert text in page.locator(f"#{fault['id']} [data-name='bug-report.md'] pre").text_content()
+
+
+def test_diff_lists_what_broke_and_what_was_fixed(results, tmp_path):
+    """The other side is this survey, as if Xdivy had been right at zero."""
+    mended = Results(shutil.copytree(results.folder, tmp_path / "mended"))
+    table = pd.read_csv(mended.folder / "survey.csv", dtype=str, keep_default_na=False)
+    table.loc[(table.op == "Xdivy") & (table.input == "zeros"), "verdict"] = "ok"
+    table.to_csv(mended.folder / "survey.csv", index=False)
+    findings = Findings.model_validate_json((mended.folder / "findings.json").read_bytes())
+    findings.scripts[0].findings = [f for f in findings.scripts[0].findings if "zeros" not in f.message]
+    (mended.folder / "findings.json").write_text(findings.model_dump_json())
+    broke = command(GRADSLEUTH, "diff", mended.folder, results.folder, cwd=tmp_path)
+    fixed = command(GRADSLEUTH, "diff", results.folder, mended.folder, cwd=tmp_path)
+    assert (broke.returncode, "new  the gradient of Xdivy is wrong (input: zeros)" in broke.stdout) == (1, True)
+    assert (fixed.returncode, "0 new, 1 fixed" in fixed.stdout, "Tanh" in fixed.stdout) == (0, True, False)
