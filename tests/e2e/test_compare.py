@@ -10,7 +10,7 @@ LEAN = (
     "thorough: off\ncold_control: off\nallow_unseeded: on\nrepeats: 1\n"
 )
 HEALTHY = {
-    "keras": ["renamed", "split", "loop", "tf_keras_port"],
+    "keras": ["renamed", "split", "loop", "reloaded", "tf_keras_port"],
     "plain": ["reordered", "compiled", "session"],
     "resume": ["whole"],
 }
@@ -18,7 +18,8 @@ PARTING = {
     ("keras", "bad_port"): (1, "forward", ""),
     ("keras", "other_rate"): (1, "update", ""),
     ("plain", "minus"): (2, "forward", ""),
-    ("plain", "detached"): (1, "backward", ""),
+    ("plain", "clipped"): (2, "weights", ""),
+    ("plain", "detached"): (2, "backward", ""),
     ("plain", "frozen"): (2, "forward", ""),
     ("resume", "wrong_key"): (4, "weights", "the weights"),
     ("resume", "no_slots"): (4, "update", "the optimizer's slots"),

@@ -215,7 +215,7 @@ def of_agreement(name: str, agreement: Agreement) -> Figure | None:
         part = f"the {len(shown)} variables that differ most" if agreement.distances.keys() - shown else "each variable"
         caption = (
             f"One seeded run of each, as written: the gradient of {part}, with both at the same weights. "
-            "A difference in the weights or the update does not show in these lines."
+            "One under 1% of the whole is measured by that. A difference in the weights or the update does not show in these lines."
         )
         return _figure(f"How far is {name} from {agreement.reference} at each step?", caption, canvas)
 

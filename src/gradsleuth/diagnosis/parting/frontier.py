@@ -30,6 +30,9 @@ class _Side:
         for index, tensor in enumerate(self.tensors):
             if tensor.op not in traits.SHAPE_ONLY and self.learned.intersection(tensor.inputs):
                 self.learned.add(index)
+        self.ahead = set(trace.targets)  # The forward pass. A graph does not mark all the ops of the backward one.
+        for index, tensor in reversed(list(enumerate(self.tensors))):
+            self.ahead.update(tensor.inputs if index in self.ahead else ())
         self.target_differs = any(self.tensors[index].size and not self.twins(index) for index in trace.targets)
         ends = [*trace.targets, *(end for end in (trace.gradients[source] for source in sources) if end is not None)]
         self.region = self._unmatched_behind(ends)
@@ -57,7 +60,7 @@ class _Side:
         return sorted(index for index in found if self.tensors[index].size)
 
     def forward(self) -> list[int]:
-        return [i for i in self.region if i in self.learned and not self.tensors[i].backward and self.tensors[i].op]
+        return [i for i in self.region if i in self.learned and i in self.ahead and self.tensors[i].op]
 
     def fed(self, consumer: int) -> list[int]:
         """The unmatched inputs of an op that do not depend on any source."""
@@ -74,7 +77,15 @@ class _Side:
 
     def first_backward(self) -> int | None:
         """The forward op whose gradient is the first to differ."""
-        return next((self.tensors[i].forward for i in self.region if self.tensors[i].forward is not None), None)
+        for tensor in (self.tensors[index] for index in self.region):
+            used = self.ahead.intersection(tensor.inputs)
+            found = tensor.forward if tensor.backward else max(self.consumers(used), default=None)
+            if found is not None:
+                return found
+        return None
+
+    def consumers(self, given: set[int]) -> list[int]:
+        return sorted(index for index in self.ahead if given.intersection(self.tensors[index].inputs))
 
 
 def find(old: Trace, new: Trace, sources: tuple[list[int], list[int]], tolerance: float) -> Frontier | None:
@@ -109,15 +120,14 @@ def _in_the_forward_pass(old: _Side, new: _Side, first: int | None) -> Frontier 
 def _last_shared(side: _Side, index: int | None, other: _Side) -> Tensor | None:
     inputs = [given for given in side.tensors[index].inputs if given in side.learned] if index is not None else []
     twins = [twin for given in inputs for twin in side.twins(given)]
-    consumers = (tensor for tensor in other.tensors if not tensor.backward and set(tensor.inputs) & set(twins))
-    return next(consumers, other.tensors[twins[0]] if twins else None)
+    return next((other.tensors[found] for found in other.consumers(set(twins)) or twins), None)
 
 
 def _in_the_backward_pass(old: _Side, new: _Side) -> Frontier | None:
     """Of the two sides' first differences, the one nearer to the target. A path may be missing on either side."""
 
     def in_other(side: _Side, other: _Side, index: int | None) -> int | None:
-        twins = [twin for twin in side.twins(index) if not other.tensors[twin].backward] if index is not None else []
+        twins = [twin for twin in side.twins(index) if twin in other.ahead] if index is not None else []
         same_op = [twin for twin in twins if other.tensors[twin].op == side.tensors[index or 0].op]
         return next(iter(same_op or twins), None)
 

@@ -53,7 +53,9 @@ class Walk:
             gap if math.isinf(gap) else gap * max(one or 0.0 for one in size) / total
             for gap, size in zip(gaps, sizes, strict=True)
         ]
-        self.distances[twins] = {twins.name(match): gap for match, gap in zip(twins.matches, gaps, strict=True)}
+        # A gradient that is all rounding, as of a bias before a normalisation, is measured by a part of the whole.
+        shown = (min(gap, share / thresholds.FAR) for gap, share in zip(gaps, shares, strict=True))
+        self.distances[twins] = dict(zip(map(twins.name, twins.matches), shown, strict=True))
         overall, floor = math.hypot(*shares), _surely_rounding(twins)
         small_but_far = any(g > thresholds.FAR and s > floor / 10 for g, s in zip(gaps, shares, strict=True))
         if overall > floor or small_but_far:

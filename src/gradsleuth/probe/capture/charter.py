@@ -66,13 +66,16 @@ class Charter:
 
     def _look(self, numbers: list[int], writer: Site | None = None) -> None:
         for number in filter(self._followed.__contains__, numbers):
-            followed, now = self._followed[number], _sample(self._lockstep.value_of(number))
-            if now.size and now.tobytes() != followed.views[LAST].tobytes():
-                self._writers[number] = writer or self._writers.get(number)
-                followed.overwritten, followed.views[LAST] = bool(followed.views[UPDATED].size), now
-                if not followed.overwritten:
-                    followed.views[UPDATED] = now
-                    followed.part.updated_at = self._updaters.get(number) or self._writers[number]
+            self._note(number, _sample(self._lockstep.value_of(number)), writer)
+
+    def _note(self, number: int, now: Array, writer: Site | None = None) -> None:
+        followed = self._followed.get(number)
+        if followed and now.size and now.tobytes() != followed.views[LAST].tobytes():
+            self._writers[number] = writer or self._writers.get(number)
+            followed.overwritten, followed.views[LAST] = bool(followed.views[UPDATED].size), now
+            if not followed.overwritten:
+                followed.views[UPDATED] = now
+                followed.part.updated_at = self._updaters.get(number) or self._writers[number]
 
     def _opening(self, _: Opening) -> None:
         self._look(list(self._followed))
@@ -128,6 +131,7 @@ class Charter:
             part = Part(summary.name, shape, summary.dtype, None if gradient is None else summary.norm, number)
             views = [used, used, _sample(gradient), _UNSEEN, used]
             if number is not None:
+                self._note(number, used)  # A compiled call may take several steps.
                 views[0], part.whole = self._own.pop(number, used), self._keep_whole(value)
                 part.set_at = self._writers.get(number) or lockstep.known[number].site
                 self._followed[number] = _Followed(part, views, source)

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 from .events import HookMissing, LayerMade, LossScaled, ModelCompiled, RunEnding, TapeOpened
-from .patching import Hooks, Wrapper
+from .patching import Hooks, Wrapper, definer
 
 ROOTS = ("tf_keras.src", "keras.src", "keras", "tensorflow.python.keras")
 
@@ -39,9 +39,14 @@ def on_models(hooks: Hooks, patch: Callable[[Any], None]) -> None:
     _on_class(hooks, "models.model", "engine.training", "Model", patch)
 
 
+def wrap_compile(hooks: Hooks, model_class: Any) -> Callable[[Wrapper], Wrapper]:
+    """Where it is defined: Keras 3 does not compile a loaded model whose class seems to have a `compile` of its own."""
+    return hooks.wrap(definer(model_class, "compile"), "compile", required=False)
+
+
 def force_jit(hooks: Hooks, xla: bool) -> None:
     def patch(model_class: Any) -> None:
-        @hooks.wrap(model_class, "compile", required=False)
+        @wrap_compile(hooks, model_class)
         def _(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
             if "jit_compile" in inspect.signature(original).parameters and not kwargs.get("run_eagerly"):
                 kwargs["jit_compile"] = xla
@@ -125,7 +130,7 @@ def publish_creation(hooks: Hooks) -> None:
             original(self, *args, **kwargs)
 
     def patch_model(model_class: Any) -> None:
-        @hooks.wrap(model_class, "compile", required=False)
+        @wrap_compile(hooks, model_class)
         def _(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
             hooks.publish(ModelCompiled())
             return original(*args, **kwargs)

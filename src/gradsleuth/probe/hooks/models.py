@@ -104,7 +104,7 @@ def _publish_fitting(hooks: Hooks, model_class: Any) -> None:
     def _(original: Wrapper, self: Any, *args: Any, **kwargs: Any) -> Any:
         return hooks.during(Fitting(self), lambda: original(self, *args, **kwargs))
 
-    @hooks.wrap(model_class, "compile")
+    @keras_hooks.wrap_compile(hooks, model_class)
     def _(original: Wrapper, self: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(self, *args, **kwargs)
         hooks.publish(OptimizerCompiled(getattr(self, "optimizer", None)))

@@ -89,6 +89,11 @@ class Hooks(contextlib.ExitStack):
         self._imports.callbacks.setdefault(name, []).append(callback)
 
 
+def definer(owner: type, name: str) -> type:
+    """The class from which this one has the method."""
+    return next((base for base in owner.__mro__ if name in vars(base)), owner)
+
+
 def _routed(original: Any, wrapper: Wrapper) -> Any:
     # Taking the original's module also keeps AutoGraph from converting our code.
     @functools.wraps(original, updated=())

@@ -13,7 +13,7 @@ from tensorflow.python.ops import resource_variable_ops, variables
 from ..compat import tensors
 from . import keras_hooks
 from .events import LossScaled
-from .patching import Hooks, Wrapper
+from .patching import Hooks, Wrapper, definer
 from .training_events import OptimizerMade, Update, VariableMade, VariableRead, VariableWritten
 
 _IN_KERAS = (
@@ -78,7 +78,10 @@ def _publish_variables(hooks: Hooks) -> None:
 
     base = resource_variable_ops.BaseResourceVariable
     hooks.wrap(resource_variable_ops.ResourceVariable, "__init__")(made)
-    hooks.wrap(base, "assign", "assign_add", "assign_sub")(functools.partial(used, VariableWritten))
+    for name in ("assign", "assign_add", "assign_sub"):  # Newer versions give the subclass its own.
+        hooks.wrap(definer(resource_variable_ops.ResourceVariable, name), name)(
+            functools.partial(used, VariableWritten)
+        )
     hooks.wrap(base, "_read_variable_op")(functools.partial(used, VariableRead))
     moved = sys.modules.get("tensorflow.python.ops.ref_variable", variables)
     hooks.wrap(moved.RefVariable, "__init__")(made)

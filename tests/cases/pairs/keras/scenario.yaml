@@ -6,6 +6,7 @@ variants:
   renamed:
   split:
   loop:
+  reloaded:
   tf_keras_port:
   bad_port:
   other_rate:

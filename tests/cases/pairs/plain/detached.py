@@ -8,15 +8,16 @@ first = tf.Variable(rng.normal(size=(5, 16)).astype("float32") / 2)
 second = tf.Variable(rng.normal(size=(16, 1)).astype("float32") / 4)
 
 
+@tf.function
 def train(beta):
     with tf.GradientTape() as tape:
         hidden = tf.nn.relu(x @ first)
-        a = tf.reduce_mean(tf.square(hidden @ tf.stop_gradient(second) - y)) + 0 * tf.reduce_sum(second)  # parts
-        b = tf.reduce_mean(tf.square(hidden))
+        a = tf.reduce_mean(tf.square(hidden @ second - y))
+        b = tf.reduce_mean(tf.square(tf.stop_gradient(hidden)))  # parts
         loss = a + beta * b
     for weight, gradient in zip((first, second), tape.gradient(loss, (first, second))):
         weight.assign_sub(0.1 * gradient)
 
 
 for step in range(50):
-    train(min(1.0, step / 5))
+    train(tf.constant(min(1.0, step / 5)))

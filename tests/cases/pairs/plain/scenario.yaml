@@ -7,5 +7,6 @@ variants:
   compiled:
   session:
   minus:
+  clipped:
   detached:
   frozen:
