@@ -9,6 +9,6 @@ from playwright.sync_api import sync_playwright
 report, picture = sys.argv[1:]
 with sync_playwright() as playwright:
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-    page.set_viewport_size({"width": 1100, "height": 860})
+    page.set_viewport_size({"width": 1280, "height": 800})
     page.goto(Path(report).resolve().as_uri())
     page.screenshot(path=picture)

@@ -27,12 +27,14 @@ from tests.support import GRADSLEUTH, ROOT, SNAKEMAKE, SQUARE, check, command, w
         (["compare", "a.py 'x", "a.py"], "OLD: no closing quotation"),
         (["compare", "a.py", "a.py", "--config", "bad.yaml"], "bad.yaml:2: matrix.sed"),
         (["survey", "--ops", "Sin,Xdivi"], "no inputs for 'Xdivi'. Did you mean Xdivy"),
+        (["survey", "--out", "theirs"], "survey.csv: this is not ours"),
         (["new", "theirs", "a.py"], "exists already"),
         (["diff", "theirs", "theirs"], "not a gradsleuth result folder"),
     ],
 )
 def test_usage_errors(tmp_path, words, expected):
     write(tmp_path, {"a.py": SQUARE, "bad.yaml": "matrix:\n  sed: 1\n", "theirs/report.html": "mine"})
+    write(tmp_path, {"theirs/survey.csv": "mine"})
     before = sorted(tmp_path.rglob("*"))
     process = command(GRADSLEUTH, *words, cwd=tmp_path)
     assert (process.returncode, expected in process.stderr, "Traceback" in process.stderr) == (2, True, False), (

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import GRADSLEUTH, ROOT, Results, check, command, write
 
+pytestmark = pytest.mark.slow
+
 PAIRS = ROOT / "tests" / "cases" / "pairs"
 LEAN = (
     "matrix: {seed: 0, device: cpu, mode: as_written, determinism: off, threads: default}\n"
@@ -34,7 +36,6 @@ def results(tmp_path_factory):
     return check(tmp_path_factory.mktemp("pairs"), *(PAIRS / name for name in HEALTHY), config=LEAN)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "variant"), [(name, one) for name, some in HEALTHY.items() for one in some])
 def test_a_healthy_refactor_agrees_in_every_step(results, scenario, variant):
     agreement = results.script(variant, scenario)["agreement"]
@@ -43,7 +44,6 @@ def test_a_healthy_refactor_agrees_in_every_step(results, scenario, variant):
     assert any("other weights" in remark for remark in agreement["remarks"]) or variant not in ("renamed", "session")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "variant"), PARTING)
 def test_the_step_the_cause_and_the_line(results, scenario, variant):
     (finding,) = results.findings(variant, scenario, symptom="differs_from_reference")
@@ -81,7 +81,6 @@ def test_the_command_its_exit_codes_and_the_same_account_from_diff(tmp_path):
     assert broken.process.returncode == 3 and "IndexError" in broken.process.stdout
 
 
-@pytest.mark.slow
 def test_diff_pairs_a_renamed_script_and_explains_its_drift(tmp_path):
     write(tmp_path, {"train.py": STEP, "port.py": STEP.replace("a + float", "a - float")})
     for name in ("train", "port"):

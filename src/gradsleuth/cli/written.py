@@ -8,6 +8,7 @@ from typing import Any
 from gradsleuth.cli.options import Options
 from gradsleuth.plan import config, environments, scenario
 from gradsleuth.plan.config import Config
+from gradsleuth.plan.errors import InputError
 from gradsleuth.plan.folder import ResultFolder
 from gradsleuth.plan.yaml_file import Document
 from gradsleuth.probe.store import write_atomically
@@ -27,6 +28,8 @@ def study(name: str, options: Options, defaults: Keys, given: Keys, content: Key
     for env in document.validate(Config).axes["env"]:  # A bad one is refused before anything is written.
         _ = environments.resolve(env, document.place(("matrix", "env"))).digest
     folder = folder_of(document)
+    if content.get("survey") and folder.survey.exists() and not folder.has_survey:
+        raise InputError(f"{folder.survey}: this is not ours, and would be overwritten. Choose another result folder.")
     folder.claim()
     files = files | {scenario.FILE_NAME: json.dumps({"format": 1, **content}, indent=1, ensure_ascii=False)}
     for file, text in files.items():

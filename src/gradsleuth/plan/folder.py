@@ -33,6 +33,13 @@ class ResultFolder:
         return self.root / "survey.csv"
 
     @property
+    def has_survey(self) -> bool:
+        """A file of that name may also be the user's."""
+        with contextlib.suppress(OSError), self.survey.open("rb") as table:
+            return table.readline().startswith(b"op,input,dtype,order,env,")
+        return False
+
+    @property
     def findings(self) -> Path:
         return self.root / "findings.json"
 

@@ -104,7 +104,7 @@ def print_early(fault: Finding, script: str) -> None:
 def print_summary(folder: ResultFolder, brief: bool) -> Findings:
     findings = Findings.model_validate_json(folder.findings.read_bytes())
     printer, scripts = _Printer(), findings.scripts
-    surveyed = Details.model_validate_json(folder.details.read_bytes()).surveyed if folder.survey.exists() else []
+    surveyed = Details.model_validate_json(folder.details.read_bytes()).surveyed if folder.has_survey else []
     # With too many to read, the faults come first.
     shown = scripts if len(scripts) <= _SCRIPTS_SHOWN else sorted(scripts, key=lambda script: not script.faults)
     for script in () if surveyed else shown[:_SCRIPTS_SHOWN]:

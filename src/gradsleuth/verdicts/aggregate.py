@@ -45,12 +45,14 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path], why_missing:
     write_atomically(folder.runs, "".join(csv))
     if surveyed:
         write_atomically(folder.survey, tables.to_csv(survey_table.as_frame(surveyed), header=True))
+    elif folder.has_survey:
+        folder.survey.unlink()
     write_atomically(folder.details, details.Details(scenarios=scenarios, surveyed=surveyed).model_dump_json())
     write_atomically(
         folder.findings, Findings(symptoms=list(SYMPTOMS), scripts=scripts).model_dump_json(indent=1) + "\n"
     )
     codes = [folder.root / found.reproducer for script in scripts for found in script.findings if found.reproducer]
-    reproducers = [*codes, *(code.with_name(bug_report.REPORT) for code in codes), folder.survey]
+    reproducers = [*codes, *(code.with_name(bug_report.REPORT) for code in codes), *[folder.survey] * bool(surveyed)]
     upkeep.note_results(folder, [plan_file.parent.name for plan_file in plan_files], reproducers)
 
 

@@ -94,7 +94,7 @@ class _Side:
         self.scripts = {(script.scenario, script.variant): script for script in findings.scripts}
         self.symptoms = findings.symptoms
         self.surveyed: dict[tuple[str, str], set[str]] = defaultdict(set)  # The verdicts, by op and label.
-        if folder.survey.is_file():
+        if folder.has_survey:
             with folder.survey.open(encoding="utf-8", newline="") as table:
                 for row in csv.DictReader(table):
                     self.surveyed[row["op"], f"{row['input']}, order {row['order']}"].add(row["verdict"])
