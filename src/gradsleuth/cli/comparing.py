@@ -25,6 +25,7 @@ _LEAN: dict[str, Any] = {
     "thorough": False,
     "cold_control": False,
     "allow_unseeded": True,
+    "ignore": ["gpu_risk", "run_to_run:unseeded"],
 }
 _EXIT_CODES = {"agrees": 0, "parts": 1, "not_compared": NOT_ALL_CHECKED}
 

@@ -172,6 +172,8 @@ class _Op:
     def _by_differences(self, probe: Probe, row: Row) -> Outcome:
         """Where there is no right eager gradient to hold it against."""
         failure = self._confirmation(probe, row)
+        if "different gradients" in failure:
+            return Outcome("run_to_run", "more calls showed a race")
         if failure.startswith("AssertionError: for entry"):
             return Outcome("wrong_gradient", "plain differences disagree")
         return Outcome("not_checked", failure) if failure else Outcome("ok", "held against plain differences alone")

@@ -40,7 +40,10 @@ def headline(scripts: Sequence[ScriptResult]) -> str:
         parts = [f"No fault found in {everything}"]
     if states["differs"]:
         verb = "differs from its" if states["differs"] == 1 else "differ from their"
-        parts.append(f"{states['differs']}{' more' * bool(states['fault'])} {verb} reference")
+        if states["fault"]:
+            parts.append(f"{states['differs']} more {verb} reference")
+        else:
+            parts = [f"{states['differs']} of {everything} {verb} reference", "no fault found"]
     gaps = sum(bool(script.own_reason) or script.status == "not_checked" for script in scripts)
     parts += [f"{gaps} not fully checked" if total > 1 else "it was not fully checked"] * bool(gaps)
     return "; ".join(parts)

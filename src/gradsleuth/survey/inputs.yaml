@@ -77,8 +77,6 @@
   inputs: {ordinary: "op(normal(2, 3), [2, 3])"}
 - ops: [Print]
   inputs: {ordinary: "op(normal(3), [tf.constant(1)], first_n=0)"}
-- ops: [DebugGradientIdentity]
-  inputs: {session: "op(normal(3), name='gradient_debug_0')"}
 - ops: [PreventGradient]
   inputs: {ordinary: "op(normal(3))"}
 
@@ -384,7 +382,7 @@
   inputs:
     ordinary: op(normal(1, 4, 4, 1), exactly([[0.11, 0.17, 0.83, 0.77]]), [0], [2, 3])
     nearest: op(normal(1, 4, 4, 1), [[0.11, 0.2, 0.9, 0.77]], [0], [2, 2], method='nearest')
-    large: op(normal(1, 8, 8, 8), [[0.0, 0.0, 1.0, 1.0]] * 200, [0] * 200, [12, 12])
+    large: op(normal(1, 8, 8, 3), [[0.0, 0.0, 1.0, 1.0]] * 300, [0] * 300, [24, 24])
 - ops: [ImageProjectiveTransformV2]
   inputs:
     shifted: op(normal(1, 4, 4, 1), [[1, 0, 1, 0, 1, 0, 0, 0]], [4, 4], 'BILINEAR')

@@ -140,7 +140,7 @@ def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[s
                 looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
             )
     if brief := [row for row in usable if not row.is_whole]:
-        lines.append(f"Repeats and other settings covered {_steps(brief)}. `--thorough` runs them whole.")
+        lines.append(f"Repeats and other settings covered {_steps(brief)}. `check --thorough` runs them whole.")
     if watched:
         lines.append(f"Watched {phrases.count(max(watched), 'step')} for None, NaN and explosion.")
     if any(seen.sampled for row in rows for seen in row.observations.values()):

@@ -93,11 +93,12 @@ class _Side:
             raise InputError(f"{folder.findings}: damaged: {error.errors()[0]['msg']}.") from None
         self.scripts = {(script.scenario, script.variant): script for script in findings.scripts}
         self.symptoms = findings.symptoms
-        self.surveyed: dict[tuple[str, str], set[str]] = defaultdict(set)  # The verdicts, by op and label.
+        self.surveyed: dict[tuple[str, str], dict[tuple[str, ...], str]] = defaultdict(dict)  # By op, label, setting.
         if folder.has_survey:
             with folder.survey.open(encoding="utf-8", newline="") as table:
                 for row in csv.DictReader(table):
-                    self.surveyed[row["op"], f"{row['input']}, order {row['order']}"].add(row["verdict"])
+                    setting = tuple(row[axis] for axis in axes.AXES if axis != "env")
+                    self.surveyed[row["op"], f"{row['input']}, order {row['order']}"][setting] = row["verdict"]
         self._folder = folder
         self._stored: dict[str, StoredScenario] = {}
 
@@ -133,18 +134,18 @@ def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
 
 
 def _op_diff(before: ScriptResult, after: ScriptResult, old: _Side, new: _Side) -> ScriptDiff:
-    """A gradient broke or was fixed only if the other side found it ok."""
+    """A gradient broke or was fixed only if the other side found it ok under the same setting."""
     result = ScriptDiff(after.variant, is_surveyed=True)
     faulty = [{fault.sources[0] for fault in script.faults} for script in (before, after)]
     result.unchanged = [fault for fault in after.faults if fault.sources[0] in faulty[0]]
-    sides = (after, old, faulty[0], result.new, "old"), (before, new, faulty[1], result.fixed, "new")
-    for script, other, its_faults, changed, name in sides:
+    sides = (after, new, old, faulty[0], result.new, "old"), (before, old, new, faulty[1], result.fixed, "new")
+    for script, own, other, its_faults, changed, name in sides:
         for fault in (fault for fault in script.faults if fault.sources[0] not in its_faults):
-            verdicts = other.surveyed[after.variant, fault.sources[0]]
-            if "ok" in verdicts and "not_checked" not in verdicts:
+            ours, theirs = (side.surveyed[after.variant, fault.sources[0]] for side in (own, other))
+            if any(verdict == fault.symptom and theirs.get(setting) == "ok" for setting, verdict in ours.items()):
                 changed.append(fault)
             else:
-                result.incomparable.append(f"{fault.message}, which the {name} survey could not check")
+                result.incomparable.append(f"{fault.message}, which the {name} survey did not check")
     return result
 
 

@@ -153,7 +153,7 @@ def survey(cases):
         function = case.up_to if case.in_session else tf.function(case.up_to, autograph=False)
         for order in (1, 0) if large or case.in_session else (2, 1, 0):
             try:
-                for _ in range(8 if large and order else 1):
+                for _ in range(12 if large and order else 1):
                     function(x, order)
                 break
             except Exception as error:
