@@ -35,7 +35,7 @@ _TITLES = {
     "non_finite": "is NaN or Inf",
     "run_to_run": "differs between calls",
     "backward_error": "raises",
-    "mismatch": "is wrong under some settings",
+    "mismatch": "is wrong with {changes}",
 }
 _CAUSES = {"run_to_run": "kernel", "mismatch": "kernel", "non_finite": "op_gradient"}
 
@@ -196,7 +196,8 @@ class _Op:
         code = inputs.reproducer(self._text, probe, row.setting["mode"], row.setting["threads"])
         evidence.reproducer = Reproducer(code, "a gradient that repeats, and agrees with differences", reason)
         evidence.reproducer.output = self._confirmation(probe, row)
-        message = f"the {nth}gradient of {op} {_TITLES[symptom]} (input: {probe.input})"
+        changes = ", ".join(f"{axis}={v}" for axis, v in row.setting.items() if v != self._base.setting[axis])
+        message = f"the {nth}gradient of {op} {_TITLES[symptom].format(changes=changes)} (input: {probe.input})"
         return wording.finding(evidence, message, [row], advice="Compute this with other ops, and report the bug.")
 
 

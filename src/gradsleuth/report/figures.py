@@ -196,18 +196,19 @@ def of_agreement(name: str, agreement: Agreement) -> Figure | None:
         return None
     with matplotlib.rc_context(_STYLE):
         canvas = Canvas(figsize=(_WIDTH, 3.3))
-        axes = canvas.subplots(gridspec_kw={"left": 0.14, "right": 0.97, "bottom": 0.14, "top": 0.76})
+        axes = canvas.subplots(gridspec_kw={"left": 0.14, "right": 0.97, "bottom": 0.14, "top": 0.74})
         shown = sorted(agreement.distances, key=lambda variable: -max(agreement.distances[variable]))[: len(_LINES)]
         lines: list[tuple[list[float | None], dict[str, Any]]] = [
             (list(agreement.distances[variable]), {"label": label, "marker": ".", "markersize": 4, **style})
             for variable, label, style in zip(shown, _short(shown), _LINES, strict=False)
         ]
+        lines.append((list(agreement.weights), {"color": _INK, "linewidth": 1.2, "label": "weights"}))
         mark: list[float | None] = [thresholds.SURELY_ROUNDING_IN_SINGLE] * len(agreement.steps)
         lines.append((mark, {"color": _INK, "linewidth": 0.8, "linestyle": ":", "label": "surely rounding below"}))
         _curves(axes, "relative distance", agreement.steps, lines)
         if agreement.parting:
             axes.axvline(
-                agreement.parting.step, color=_INK, linewidth=0.8, label=f"parts in: {agreement.parting.cause}"
+                agreement.parting.step, color=_INK, linewidth=5, alpha=0.2, label=f"parts: {agreement.parting.cause}"
             )
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -215,7 +216,8 @@ def of_agreement(name: str, agreement: Agreement) -> Figure | None:
         part = f"the {len(shown)} variables that differ most" if agreement.distances.keys() - shown else "each variable"
         caption = (
             f"One seeded run of each, as written: the gradient of {part}, with both at the same weights. "
-            "One under 1% of the whole is measured by that. A difference in the weights or the update does not show in these lines."
+            "One that is under 1% of the whole is measured against that 1%. The black line is how far apart the "
+            "step before would have left the weights."
         )
         return _figure(f"How far is {name} from {agreement.reference} at each step?", caption, canvas)
 

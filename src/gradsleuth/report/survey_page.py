@@ -28,7 +28,8 @@ class SurveyTable:
         row = []
         for column in self.columns:
             here = [cell for cell in self.ops[op] if cell.input and self._column(cell) == column]
-            verdict = survey_table.verdict_of(here) if here else "not_checked"
+            verdicts = {survey_table.verdict_of([cell]) for cell in here} or {"not_checked"}
+            verdict = next(word for word in ("fault", "not_checked", "ok", "unsupported") if word in verdicts)
             row.append((verdict, sum(survey_table.verdict_of([cell]) == verdict for cell in here), len(here)))
         return row
 

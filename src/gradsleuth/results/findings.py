@@ -144,6 +144,7 @@ class Agreement(Record):
     remarks: list[str] = []
     steps: list[int] = []  # Those whose gradients were compared, at equal weights.
     distances: dict[str, list[float]] = {}  # By variable, for each of those steps.
+    weights: list[float] = []  # The distance of the weights that each of them would have begun with.
 
     @property
     def sentence(self) -> str:

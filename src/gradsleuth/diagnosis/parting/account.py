@@ -4,7 +4,7 @@ import math
 
 from gradsleuth.diagnosis.parting import frontier
 from gradsleuth.diagnosis.parting.pairing import Seen, Twins
-from gradsleuth.diagnosis.parting.walk import Moved, Walk
+from gradsleuth.diagnosis.parting.walk import Moved, Walk, start_gap
 from gradsleuth.probe import thresholds
 from gradsleuth.probe.records import Site
 from gradsleuth.probe.records.evidence import Tensor, Trace
@@ -101,5 +101,9 @@ def with_distances(agreement: Agreement, walk: Walk) -> Agreement:
         known.update({name: max(gap, known.get(name, 0.0)) for name, gap in gaps.items()})
     names = list(dict.fromkeys(name for gaps in by_step.values() for name in gaps))
     agreement.steps = list(by_step)
+    brought = {twins.new.step: min(start_gap(twins), 2.0) for twins in reversed(walk.distances)}
+    agreement.weights = [
+        brought[step] if index else 0.0 for index, step in enumerate(by_step)
+    ]  # The start is a remark.
     agreement.distances = {name: [min(gaps.get(name, 0.0), 2.0) for gaps in by_step.values()] for name in names}
     return agreement

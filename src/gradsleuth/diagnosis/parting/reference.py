@@ -248,7 +248,8 @@ class _Comparison:
         for side in (self._old, self._new):
             for stream in (s for s in side.streams if not any(s is paired for pair in self._pairs for paired in pair)):
                 if any(part.updated_at for part in stream[0].take.parts):
-                    yield f"only {side.program.script.variant} trains {phrases.names(p.name for p in stream[0].take.parts)}"
+                    names = phrases.names(part.name for part in stream[0].take.parts)
+                    yield f"only {side.program.script.variant} trains {names}"
 
     def _remarks(self) -> Iterator[str]:
         gap = max(map(walk.start_gap, self._starts))
