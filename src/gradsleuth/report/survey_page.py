@@ -25,7 +25,7 @@ class SurveyTable:
 
     def row(self, op: str) -> list[tuple[str, int, int]]:
         """For each column: the verdict, how many of its gradients have that verdict, and how many there are."""
-        row = []
+        row: list[tuple[str, int, int]] = []
         for column in self.columns:
             here = [cell for cell in self.ops[op] if cell.input and self._column(cell) == column]
             verdicts = {survey_table.verdict_of([cell]) for cell in here} or {"not_checked"}
