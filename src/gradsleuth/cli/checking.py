@@ -37,7 +37,7 @@ def run(options: Options, document: Document | None = None) -> int:
     if "PYTHONPATH" in os.environ:  # The workflow runs in another folder.
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
     profile = _find_profile(options.profile) if options.profile else None
-    on_cluster = profile is not None and _submits_jobs(profile)
+    on_cluster = is_for_a_cluster(options)
     study = Study(document or options.document(on_cluster))
     total = study.count_runs()
     if options.args and not any(
@@ -82,6 +82,10 @@ def run(options: Options, document: Document | None = None) -> int:
         sys.stdout.flush()
         exits.interrupted()
     return status
+
+
+def is_for_a_cluster(options: Options) -> bool:
+    return bool(options.profile and _submits_jobs(_find_profile(options.profile)))
 
 
 def _find_profile(name: str) -> Path:

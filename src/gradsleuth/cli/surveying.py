@@ -13,11 +13,12 @@ from gradsleuth.survey import inputs
 def run(ops: str | None, options: Options) -> int:
     wanted = list(inputs.by_op()) if ops is None else list(dict.fromkeys(map(_op_named, ops.strip(", ").split(","))))
     # Four threads show a race on any machine.
-    matrix = {"seed": ["none"], "mode": ["eager", "graph", "xla"], "determinism": ["off", "on"], "threads": ["4"]}
-    matrix["device"] = ["cpu", "gpu"] if options.profile or cards.are_at_hand() else ["cpu"]
-    defaults: dict[str, Any] = {"results": "gradsleuth-survey", "matrix": matrix, "cross": [], "repeats": 1}
-    given: dict[str, Any] = {"thorough": True, "cold_control": False}
-    given |= {"matrix": {"env": [find_python(options.python)]}} if options.python else {}
+    matrix = {"mode": ["eager", "graph", "xla"], "determinism": ["off", "on"], "threads": ["4"]}
+    matrix["device"] = ["cpu", "gpu"] if checking.is_for_a_cluster(options) or cards.are_at_hand() else ["cpu"]
+    defaults: dict[str, Any] = {"results": "gradsleuth-survey", "matrix": matrix, "cross": []}
+    # Each script seeds its inputs, and repeats the calls that may race.
+    given: dict[str, Any] = {"thorough": True, "cold_control": False, "repeats": 1, "matrix": {"seed": ["none"]}}
+    given["matrix"] |= {"env": [find_python(options.python)]} if options.python else {}
     variants = {op: f"{op}_gradient.py" for op in wanted + [inputs.REGISTRY] * (ops is None)}
     scenario = {"title": "TensorFlow's own gradients", "survey": True, "variants": variants}
     files = {file: inputs.script_of(op) for op, file in variants.items()}

@@ -123,6 +123,8 @@ class _Op:
             return Outcome("run_to_run", f"{len(steps)} calls did not agree")
         if any(gradient.non_finite for gradient in seen.gradients):
             return Outcome("non_finite", "the gradient is not finite")
+        if self._base.setting["mode"] != "eager":  # The oracle's trace runs op by op, and speaks for no other mode.
+            return self._by_differences(probe, row)
         return self._by_the_oracle(probe, seen) if row is self._base else self._by_the_base(probe, row, seen)
 
     def _trouble(self, probe: Probe, row: Row, observed: bool) -> Outcome | None:
@@ -180,7 +182,7 @@ class _Op:
 
     def _confirmation(self, probe: Probe, row: Row) -> str:
         """How the script fails when it checks this one gradient itself. Empty if it does not."""
-        mode = row.setting["mode"] if row.setting["mode"] in ("graph", "xla") else "eager"
+        mode = _mode_of(row)
         script = dataclasses.replace(self._script, args=[probe.input, str(probe.order), mode])
         limits = dataclasses.replace(self._subject.limits_of(row), leave_loops=False, max_steps=1)
         attempt = self._probes.index(probe)  # The script is no part of an answer's key.
@@ -193,12 +195,17 @@ class _Op:
         evidence = Evidence(symptom, _CAUSES.get(symptom, "op_gradient"), detail, op=op, sources=[probe.label])
         evidence.site = Site(self._script.entry, probe.line)
         evidence.facts = {"blame": "tensorflow", "call": inputs.case_of(self._text, probe).partition("lambda: ")[2]}
-        code = inputs.reproducer(self._text, probe, row.setting["mode"], row.setting["threads"])
+        code = inputs.reproducer(self._text, probe, _mode_of(row), row.setting["threads"])
         evidence.reproducer = Reproducer(code, "a gradient that repeats, and agrees with differences", reason)
         evidence.reproducer.output = self._confirmation(probe, row)
         changes = ", ".join(f"{axis}={v}" for axis, v in row.setting.items() if v != self._base.setting[axis])
         message = f"the {nth}gradient of {op} {_TITLES[symptom].format(changes=changes)} (input: {probe.input})"
         return wording.finding(evidence, message, [row], advice="Compute this with other ops, and report the bug.")
+
+
+def _mode_of(row: Row) -> str:
+    """As the op's script names it."""
+    return {"as_written": "graph", "session": "eager"}.get(row.setting["mode"], row.setting["mode"])
 
 
 def _only_zeros(*steps: Observation) -> bool:

@@ -11,7 +11,7 @@ from gradsleuth.diagnosis.parting.walk import Moved, Walk
 from gradsleuth.plan import code
 from gradsleuth.probe import arrays, thresholds
 from gradsleuth.probe.records import PlannedRun, Script, digest_of, to_tagged
-from gradsleuth.probe.records.course import COURSE, OWN, UPDATED, Course, Gift
+from gradsleuth.probe.records.course import COURSE, OWN, UPDATED, Course, Gift, Part
 from gradsleuth.probe.records.evidence import Noise, Trace
 from gradsleuth.probe.records.experiments import (
     Answer,
@@ -130,6 +130,7 @@ class _Comparison:
         firsts = [self._first_matches(ours[0], theirs[0], free) for ours, theirs in pairs]
         paired = [pairing.twins_of(*pair, first) for pair, first in zip(pairs, firsts, strict=True)]
         self._starts = [steps[0] for steps in paired if steps]
+        self._replaced: list[Part] = []  # Variables that are no source, and had other values.
         self._new, self.walks = free, [Walk(steps) for steps in paired]
         if any(twins.old.take.samples != twins.new.take.samples for steps in paired for twins in steps):
             self._new = new.chart(self._gifts(paired, free.course))
@@ -165,6 +166,7 @@ class _Comparison:
             giver = next((other for other in fitting if partners.get(part.number, other.number) == other.number), None)
             if giver and part.number is not None:
                 spare.remove(giver)
+                self._replaced += [part] * (part.number not in partners and part.norm != giver.norm)
                 opening = course.takes[0].opening
                 gifts.setdefault((opening, part.number), Gift(opening, part.number, [giver.whole]))
         return list(gifts.values())
@@ -255,6 +257,9 @@ class _Comparison:
         gap = max(map(walk.start_gap, self._starts))
         if gap > thresholds.SAME_POINT:
             yield f"It starts from other weights, apart {phrases.size(gap)}, so it was given the reference's."
+        if self._replaced:
+            lines = phrases.names(str(part.set_at.line) for part in self._replaced if part.set_at)
+            yield f"Variables that it does not train had other values, and were given the reference's (line {lines})."
         for twins in self._starts:
             for match in twins.matches:
                 old, new = map(arrays.norm, views := twins.views(match, OWN))

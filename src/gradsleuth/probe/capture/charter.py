@@ -79,7 +79,7 @@ class Charter:
 
     def _opening(self, _: Opening) -> None:
         self._look(list(self._followed))
-        if self._bytes_left and not self._course.takes:
+        if not self._course.takes:
             self._starts = {number: self._lockstep.value_of(number) for number in range(len(self._lockstep.known))}
 
     def _giving(self, event: Giving) -> None:
@@ -145,7 +145,8 @@ class Charter:
         for number in sorted(set(range(len(self._lockstep.known))) - sources):
             value = self._starts[number] if number in self._starts else self._lockstep.value_of(number)
             if value is not None and value.size and np.any(value != value.flat[0]):
-                yield Part("", list(value.shape), value.dtype.name, number=number, whole=self._keep_whole(value))
+                made_at, whole = self._lockstep.known[number].site, self._keep_whole(value)
+                yield Part("", list(value.shape), value.dtype.name, arrays.norm(value), number, whole, made_at)
 
     def _ending(self, event: RunEnding) -> None:
         self._look(list(self._followed))

@@ -18,7 +18,7 @@ class Part(Record):
     name: str
     shape: list[int]
     dtype: str
-    norm: float | None = None  # Of its whole gradient. None where it got none.
+    norm: float | None = None  # Of its whole gradient. None where it got none. For `others`, of the value.
     number: int | None = None  # Counts the variables as they are made. None for a plain tensor.
     whole: str = ""  # The blob of its whole value, where that was kept.
     set_at: Site | None = None  # What made or last overwrote it before this step.
