@@ -150,5 +150,9 @@ def test_reproducers_are_short_and_standalone(results, variant, op):
     lines = script.read_text().splitlines()
     assert len(lines) < 30 and f"tf.raw_ops.{op}(" in script.read_text()
     assert [line for line in lines if "import" in line] == ["import numpy as np", "import tensorflow as tf"]
-    report = script.with_name("bug-report.md").read_text()
-    assert all(part in report for part in (script.read_text(), "## Expected", "## Actual", results.runs.tf_version[0]))
+    report = script.with_name("bug-report.md")
+    if finding["cause"] == "masked_branch":  # The script's fault, not TensorFlow's.
+        assert not report.exists()
+    else:
+        parts = script.read_text(), "## Expected", "## Actual", results.runs.tf_version[0]
+        assert all(part in report.read_text() for part in parts)
