@@ -65,7 +65,7 @@ def noise_of(x, y, weights, tf32, dtype=tf.float32):
 
 
 def test_simulated_tf32_is_rounding_even_where_it_flips_a_unit():
-    nets = [small_net(seed) for seed in range(40)]
+    nets = [small_net(seed) for seed in range(120)]
     gaps = [relative(gradients(*net, np.matmul), gradients(*net, in_tf32)) for net in nets]
     flipped = [(gap, net) for gap, net in zip(gaps, nets, strict=True) if gap > 3 * np.median(gaps)]
     assert len(flipped) >= 2

@@ -182,7 +182,7 @@ class _Comparison:
             counts = _gradients_per_update(old), _gradients_per_update(new)
             if all(counts) and counts[0] != counts[1]:
                 raise Incomparable(
-                    f"it takes {counts[1]} gradients before its first update, and the reference {counts[0]}"
+                    f"it takes {phrases.count(counts[1], 'gradient')} before its first update, and the reference {counts[0]}"
                 )
         agreement.remarks = list(self._remarks())
         first = self._first_beyond_rounding()
