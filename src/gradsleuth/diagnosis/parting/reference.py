@@ -181,9 +181,8 @@ class _Comparison:
         for old, new in self._pairs:
             counts = _gradients_per_update(old), _gradients_per_update(new)
             if all(counts) and counts[0] != counts[1]:
-                raise Incomparable(
-                    f"it takes {phrases.count(counts[1], 'gradient')} before its first update, and the reference {counts[0]}"
-                )
+                taken = phrases.count(counts[1], "gradient")
+                raise Incomparable(f"it takes {taken} before its first update, and the reference {counts[0]}")
         agreement.remarks = list(self._remarks())
         first = self._first_beyond_rounding()
         shown = next((one for one in self.walks if first and first[0] in one.moves), self.walks[0])
