@@ -21,7 +21,7 @@ run: env
 
 # SLOW=1 adds the cases, the shipped study, SLURM and the old TensorFlow.
 test: env
-	$(BIN)/pytest -n 2 --dist loadgroup $(if $(SLOW),,-m "not slow")
+	$(BIN)/pytest -n 2 --dist loadgroup $(if $(filter all,$(SLOW)),,-m "not $(if $(SLOW),large,slow)")
 
 lint: env
 	$(BIN)/ruff check .

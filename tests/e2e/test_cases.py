@@ -27,6 +27,7 @@ FIXED = [
 FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
 UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
 HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]
+LARGE = ("models/resnet", "models/transformer", "models/wgan_gp")
 ONCE = "repeats: 1\ncold_control: off\n"
 CONFIGS = {
     "default": None,
@@ -35,6 +36,10 @@ CONFIGS = {
     "as_written": MINIMAL.replace("seed: none", "seed: 0") + ONCE,
     "repeated": MINIMAL.replace("seed: none", "seed: 0").replace("as_written", "[as_written, xla]") + NO_CONTROL,
 }
+
+
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.large] * name.startswith(LARGE)) for name in names]
 
 
 def config_of(name):
@@ -79,7 +84,7 @@ def variant(name):
     return name.partition("/")[2]
 
 
-@pytest.mark.parametrize("name", FAULTY)
+@pytest.mark.parametrize("name", marked(FAULTY))
 def test_one_fault_at_its_line(results, variant, name):
     case = EXPECTED[name]
     notes = [f for f in results.findings(variant) if case.get("note_ok") and f["symptom"] in case["symptoms"]]
@@ -88,7 +93,7 @@ def test_one_fault_at_its_line(results, variant, name):
     assert finding["cause"] == case["cause"]
 
 
-@pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.parametrize("name", marked(HEALTHY))
 def test_no_false_alarm(results, variant):
     assert (results.faults(variant), results.script(variant)["reason"]) == ([], None)
 

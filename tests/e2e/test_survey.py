@@ -59,3 +59,12 @@ def test_diff_lists_what_broke_and_what_was_fixed(results, tmp_path):
     fixed = command(GRADSLEUTH, "diff", results.folder, mended.folder, cwd=tmp_path)
     assert (broke.returncode, "new  the gradient of Xdivy is wrong (input: zeros)" in broke.stdout) == (1, True)
     assert (fixed.returncode, "0 new, 1 fixed" in fixed.stdout, "Tanh" in fixed.stdout) == (0, True, False)
+
+
+def test_a_fault_of_an_op_that_was_not_surveyed_before_is_not_new(results, tmp_path):
+    fewer = shutil.copytree(results.folder, tmp_path / "fewer")
+    findings = Findings.model_validate_json((fewer / "findings.json").read_bytes())
+    findings.scripts = [script for script in findings.scripts if script.variant != "Xdivy"]
+    (fewer / "findings.json").write_text(findings.model_dump_json())
+    process = command(GRADSLEUTH, "diff", fewer, results.folder, cwd=tmp_path)
+    assert process.returncode == 0 and "it is only in the new survey" in process.stdout

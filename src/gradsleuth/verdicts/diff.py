@@ -125,6 +125,9 @@ def compare(old_folder: ResultFolder, new_folder: ResultFolder) -> Diff:
         elif before and after:
             scripts.append(_script_diff(before, after, old.stored(before), new.stored(after)))
             _set_aside_unshared_symptoms(scripts[-1], old.symptoms, new.symptoms)
+        elif old.surveyed and new.surveyed:
+            only = f"it is only in the {'new' if after else 'old'} survey"
+            scripts.append(ScriptDiff(key[1], is_surveyed=True, incomparable=[only]))
         elif after:
             scripts.append(ScriptDiff(after.name, new=after.faults, incomparable=["it is only in the new results"]))
         elif before:
