@@ -85,7 +85,7 @@ def test_a_link_keeps_its_filters(results, visit):
     page.get_by_label("faults").select_option("wrong_gradient")
     page.get_by_label("search").fill("s/wrong xla")
     wanted = results.rows("wrong", mode="xla")
-    again = visit(results.folder / "report.html", "#" + page.url.partition("#")[2])
+    again = visit(results.folder / "report.html", page.evaluate("location.hash"))  # `page.url` lags behind.
     expect(again.locator("#count")).to_have_text(f"1 to {len(wanted)} of {len(wanted)} runs")
     expect(again.get_by_label("faults")).to_have_value("wrong_gradient")
     expect(visit(results.folder / "report.html", "#50%").locator("#count")).to_contain_text(f"of {len(results.runs)}")
