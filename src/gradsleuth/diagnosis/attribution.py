@@ -67,8 +67,9 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "mismatch")
     if large and math.isinf(contrast.relative) and contrast.at.loss_scaled and not pair.other.first_non_finite:
         return Judgement(pair, "not_compared", "loss scaling overflows at other steps")
-    cause = _between_modes(pair, large) if pair.axis == "mode" else None
-    if pair.axis != "mode":
+    if pair.axis == "mode":
+        cause = _between_modes(pair, large)
+    else:
         cause = (large and _between_compilers(pair)) or _between_kernels(pair, large)
     evidence = cause if isinstance(cause, Evidence) else None
     if not large:

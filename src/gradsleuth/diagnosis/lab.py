@@ -15,6 +15,7 @@ from gradsleuth.probe.records.experiments import Answer, Lost, Order, RunOrder
 from gradsleuth.results.news import Newsroom
 from gradsleuth.results.rows import LOST
 
+TRACING_SLOWDOWN = 4
 Ask = Callable[[Order], Answer | Lost]
 _WORKER_ENDED = Lost("the worker ended early; the same command does what is missing")
 

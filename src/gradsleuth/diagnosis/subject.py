@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from gradsleuth.diagnosis.lab import Ask
+from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
 from gradsleuth.diagnosis.parting.reference import Program
 from gradsleuth.plan import code
 from gradsleuth.plan.axes import AXES
@@ -18,8 +18,6 @@ from gradsleuth.results.contrast import Contrast, contrast
 from gradsleuth.results.distance import Lookup
 from gradsleuth.results.findings import Agreement, Comparison, OracleResult
 from gradsleuth.results.rows import Group, Row
-
-_TRACING_SLOWDOWN = 4
 
 
 @dataclasses.dataclass
@@ -136,7 +134,7 @@ class Subject:
         """Do an experiment under the row's setting, with these changes. `how` has more fields of `Launch`."""
         limits = self.limits_of(row)
         if isinstance(experiment, Examine):
-            limits.timeout, limits.patient = limits.timeout * _TRACING_SLOWDOWN, True
+            limits.timeout, limits.patient = limits.timeout * TRACING_SLOWDOWN, True
         launch = Launch(self.script, row.setting | (setting or {}), limits, experiment=experiment)
         launch = dataclasses.replace(launch, **how)
         asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})

@@ -56,6 +56,9 @@ class Slurm(Section):
     def partition(self, device: str) -> str:
         return self.cpu_partition if device == "cpu" else self.gpu_partition
 
+    def gres_for(self, model: str) -> str:
+        return self.gres.replace("{model}", model).replace("::", ":")
+
     def minutes(self, attempt: int, partitions_limit: int | None = None) -> int:
         """Each retry doubles the time. Past its partition's limit, a job would be queued for ever."""
         return int(min(filter(None, (self.runtime * 2 ** (attempt - 1), self.max_runtime, partitions_limit))))
@@ -66,7 +69,7 @@ class Slurm(Section):
         wanted: dict[str, Any] = {"slurm_account": self.account, "slurm_partition": self.partition(device)}
         wanted |= {"constraint": self.constraint, "qos": self.qos} | moved
         kind, _, model = device.partition(":")
-        gres = self.gres.replace("{model}", model).replace("::", ":")
+        gres = self.gres_for(model)
         # The plugin takes no hyphen in a GPU's type, so such a one goes by an option that it leaves to us.
         if kind == "gpu" and gres.startswith("gpu:") and "-" in gres:
             extra += " " + shlex.quote(f"--gpus-per-node={gres.removeprefix('gpu:')}")
@@ -114,7 +117,7 @@ def _options(slurm: Slurm, device: str) -> list[tuple[str, list[str]]]:
     """By the key that gives them, the most basic first."""
     moved, extra = _split(slurm.extra)
     model = device.partition(":")[2]
-    gres = slurm.gres.replace("{model}", model).replace("::", ":")
+    gres = slurm.gres_for(model)
     values = [
         ("slurm.account", "--account", slurm.account),
         (f"slurm.{device[:3]}_partition", "--partition", slurm.partition(device)),
@@ -146,10 +149,9 @@ def require_acceptance(slurm: Slurm, devices: Iterable[str], document: Document)
         if key := _HAVE_KEYS.get(word.partition("=")[0]):
             raise refuse("slurm.extra", f"Snakemake gives {word.partition('=')[0]} itself, from `{key}`.")
     for device in dict.fromkeys(devices):
-        limit = time_limit(slurm.partition(device))
-        if limit and slurm.minutes(1) > limit and not any("--qos" in words[0] for _, words in _options(slurm, device)):
+        limit, options = time_limit(slurm.partition(device)), _options(slurm, device)
+        if limit and slurm.minutes(1) > limit and not any("--qos" in words[0] for _, words in options):
             raise refuse("slurm.runtime", f"the partition allows {limit} minutes, so SLURM would never start the job.")
-        options = _options(slurm, device)
         message = _refusal(options)
         while message and options:
             key, words = options.pop()

@@ -186,8 +186,8 @@ def _curves(axes: Any, label: str, steps: list[int], lines: list[tuple[list[floa
 
 
 def _agreements(scripts: Scripts) -> Iterator[Figure]:
-    for result, _ in [pair for pair in scripts if pair[0].agreement][:_TRAININGS]:
-        yield from filter(None, [of_agreement(result.variant, result.agreement)] if result.agreement else [])
+    compared = [(result.variant, result.agreement) for result, _ in scripts if result.agreement]
+    yield from filter(None, (of_agreement(*one) for one in compared[:_TRAININGS]))
 
 
 def of_agreement(name: str, agreement: Agreement) -> Figure | None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gradsleuth.diagnosis.lab import Ask
+from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
 from gradsleuth.diagnosis.parting import account, pairing, walk
 from gradsleuth.diagnosis.parting.pairing import Match, Seen, Stream, Twins, Use
 from gradsleuth.diagnosis.parting.walk import Moved, Walk
@@ -32,7 +32,6 @@ from gradsleuth.results.stored import StoredScenario
 
 _WHOLE_BYTES = 1_000_000_000  # Of the reference's weights, over all its steps.
 _NOISE_RUNS = 6
-_TRACING_SLOWDOWN = 4
 
 
 class Incomparable(Exception):
@@ -51,7 +50,7 @@ class Program:
 
     def _ask(self, experiment: Chart | Examine, gifts: list[Gift], attempt: int = 0) -> Answer:
         limits = dataclasses.replace(self.stored.plan.limits, max_tensor_bytes=0)
-        limits.timeout *= _TRACING_SLOWDOWN
+        limits.timeout *= TRACING_SLOWDOWN
         setting = self.planned.setting | ({"determinism": "on"} if self.deterministic else {})
         launch = Launch(self.script, setting, limits, experiment=experiment, pin_entropy=True, gifts=gifts)
         asked = to_tagged([setting, limits, experiment, gifts])

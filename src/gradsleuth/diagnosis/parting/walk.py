@@ -43,8 +43,7 @@ class Walk:
         self.moves += self._between(before, None) if before else ()
 
     def _compare(self, twins: Twins) -> bool:
-        paired = [match for match in twins.matches if twins.new.parts(match.new)[0].number is not None]
-        if _overall([twins.views(match, USED) for match in paired]) > self.same_point:
+        if _of_weights(twins, USED) > self.same_point:
             return False
         gaps = [_of_gradient(twins, match) for match in twins.matches]
         sizes = [_norms(twins, match) for match in twins.matches]
@@ -81,9 +80,9 @@ class Walk:
         match = before.matches[gaps.index(max(gaps))]
         start, updated = before.views(match, USED), before.views(match, UPDATED)
         updated = tuple(one if one.size else was for one, was in zip(updated, start, strict=True))
-        if self._of_step(before, match, updated):
+        if gap := self._of_step(before, match, updated):
             moves = [end - was for end, was in zip(updated, start, strict=True)]
-            yield Moved("update", before, match, self._of_step(before, match, updated), _factor(*moves))
+            yield Moved("update", before, match, gap, _factor(*moves))
         elif after:
             yield Moved("weights", after, match, distance.relative(*([end] for end in after.views(match, OWN))))
 
@@ -140,5 +139,9 @@ def _factor(old: Array, new: Array) -> float | None:
 
 
 def start_gap(twins: Twins) -> float:
+    return _of_weights(twins, OWN)
+
+
+def _of_weights(twins: Twins, view: int) -> float:
     variables = [match for match in twins.matches if twins.new.parts(match.new)[0].number is not None]
-    return _overall([twins.views(match, OWN) for match in variables])
+    return _overall([twins.views(match, view) for match in variables])

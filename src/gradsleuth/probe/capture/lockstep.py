@@ -31,7 +31,6 @@ class Giving:
     """The variable is about to get a gift."""
 
     number: int
-    value: Array
 
 
 @dataclass
@@ -119,7 +118,7 @@ class Lockstep:
         if value.size != np.prod(shape):
             value = value[..., gift.start : gift.start + shape[-1]]
         value = value.reshape(shape).astype(variable.dtype.base_dtype.as_numpy_dtype)
-        self._hooks.publish(Giving(number, value))
+        self._hooks.publish(Giving(number))
         with tensors.our_work():
             if tensors.is_eager(tensors.handle_of(variable)):
                 with tensors.eagerly():
