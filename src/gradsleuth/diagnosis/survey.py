@@ -56,7 +56,7 @@ class _Op:
         self._subject = Subject(script, rows, stored.plan.limits, stored.values, lab.ask)
         self._base = min(rows, key=lambda row: (not row.usable, row.setting["mode"] != "eager"))
         self._probes = inputs.probes_in(self._text)
-        self._outcome = functools.cache(self._judged)
+        self._outcome, self._confirmation = functools.cache(self._judged), functools.cache(self._rerun)
 
     def diagnosis(self) -> Diagnosis:
         diagnosis, found = Diagnosis(), {}
@@ -180,7 +180,7 @@ class _Op:
             return Outcome("wrong_gradient", "plain differences disagree")
         return Outcome("not_checked", failure) if failure else Outcome("ok", "held against plain differences alone")
 
-    def _confirmation(self, probe: Probe, row: Row) -> str:
+    def _rerun(self, probe: Probe, row: Row) -> str:
         """How the script fails when it checks this one gradient itself. Empty if it does not."""
         mode = _mode_of(row)
         script = dataclasses.replace(self._script, args=[probe.input, str(probe.order), mode])

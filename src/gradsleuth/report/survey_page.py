@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from gradsleuth.plan.axes import AXES
 from gradsleuth.results.findings import Surveyed
+from gradsleuth.survey.inputs import label
 from gradsleuth.verdicts import survey_table
 
 _ORDER = ("fault", "not_checked", "unsupported", "ok")
@@ -38,5 +39,5 @@ class SurveyTable:
         cells = [cell for cell in self.ops[op] if cell.reason and not cell.is_fault]
         labels: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for cell in sorted(cells, key=lambda cell: _ORDER.index(cell.verdict)):
-            labels[cell.verdict, cell.reason][f"{cell.input}, order {cell.order}" if cell.input else "all"] = None
+            labels[cell.verdict, cell.reason][label(cell.input, cell.order) if cell.input else "all"] = None
         return [f"{verdict.replace('_', ' ')} ({'; '.join(where)}): {why}" for (verdict, why), where in labels.items()]

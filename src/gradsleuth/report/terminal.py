@@ -80,8 +80,8 @@ class _Printer:
                 self.finding(finding, brief)
         if script.agreement:
             self.agreement(script.agreement, brief)
-        if script.own_reason or script.status == "not_checked":
-            self.line(script.own_reason or script.reason or "", summary.STATES[script.status], 2)
+        if script.own_reason:
+            self.line(script.own_reason, summary.STATES[script.status], 2)
         elif summary.state_of(script) == "checked":
             self.line(label=summary.STATES["checked"], indent=2)
         for line in () if brief or script.faults else script.measured:

@@ -220,8 +220,9 @@ class ScriptResult(Record):
 
     @property
     def own_reason(self) -> str:
-        """Without the missing GPU, which concerns all scripts alike and is said once."""
-        return "; ".join(dict.fromkeys(gap.reason for gap in self.unchecked if gap.what != GPU))
+        """Without the missing GPU, which is said once for all scripts, unless it left nothing to check."""
+        own = "; ".join(dict.fromkeys(gap.reason for gap in self.unchecked if gap.what != GPU))
+        return own or ((self.reason or "no run was usable") if self.status == "not_checked" else "")
 
     @property
     def name(self) -> str:

@@ -24,7 +24,7 @@ def state_of(script: ScriptResult) -> str:
         return "fault"
     if script.agreement and script.agreement.parting:
         return "differs"
-    return script.status if script.own_reason or script.status == "not_checked" else "checked"
+    return script.status if script.own_reason else "checked"
 
 
 def headline(scripts: Sequence[ScriptResult]) -> str:
@@ -44,7 +44,7 @@ def headline(scripts: Sequence[ScriptResult]) -> str:
             parts.append(f"{states['differs']} more {verb} reference")
         else:
             parts = [f"{states['differs']} of {everything} {verb} reference", "no fault found"]
-    gaps = sum(bool(script.own_reason) or script.status == "not_checked" for script in scripts)
+    gaps = sum(bool(script.own_reason) for script in scripts)
     parts += [f"{gaps} not fully checked" if total > 1 else "it was not fully checked"] * bool(gaps)
     return "; ".join(parts)
 

@@ -25,7 +25,11 @@ class Probe:
 
     @property
     def label(self) -> str:
-        return f"{self.input}, order {self.order}"
+        return label(self.input, self.order)
+
+
+def label(name: str, order: object) -> str:
+    return f"{name}, order {order}"
 
 
 def _text(*path: str) -> str:

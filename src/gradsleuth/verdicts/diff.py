@@ -22,6 +22,7 @@ from gradsleuth.results.contrast import contrast
 from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
 from gradsleuth.results.rows import Group, Row
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.survey.inputs import label
 
 # Ways to recognise a fault again, strictest first. None uses the line number.
 _IDENTITIES: tuple[Callable[[Finding], object], ...] = (
@@ -98,7 +99,7 @@ class _Side:
             with folder.survey.open(encoding="utf-8", newline="") as table:
                 for row in csv.DictReader(table):
                     setting = tuple(row[axis] for axis in axes.AXES if axis != "env")
-                    self.surveyed[row["op"], f"{row['input']}, order {row['order']}"][setting] = row["verdict"]
+                    self.surveyed[row["op"], label(row["input"], row["order"])][setting] = row["verdict"]
         self._folder = folder
         self._stored: dict[str, StoredScenario] = {}
 
