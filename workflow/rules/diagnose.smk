@@ -22,10 +22,10 @@ rule diagnose:
 
 
 rule diagnose_across:
-    """Once all places have run, trace this one at the observations where it differs from another."""
+    """Once all places are diagnosed, trace this one at the observations where it differs from another."""
     input:
         plan=jobs.pattern("plan.json"),
-        runs=jobs.all_finished_runs,
+        diagnoses=jobs.diagnosed_places,
     output:
         jobs.pattern("jobs/{place}/traced.done"),
     log:

@@ -83,18 +83,14 @@ class Jobs:
         return [str(self._study.folder.scenario(slug) / "plan.json") for slug in self._study.scenarios]
 
     def finished_runs(self, wildcards: Any) -> list[str]:
-        return self._runs_done(wildcards.scenario, wildcards.place)
+        shards = range(self._study.shards(wildcards.scenario, self._place(wildcards)))
+        folder = self._study.folder.scenario(wildcards.scenario) / "jobs" / wildcards.place
+        return [str(folder / f"run-{n}.done") for n in shards]
 
-    def all_finished_runs(self, wildcards: Any) -> list[str]:
-        slug, places = wildcards.scenario, self._study.places
-        if self._study.is_thorough(slug):
-            return [file for place in places for file in self._runs_done(slug, place)]
-        # Most runs are done when a diagnosis asks for them.
-        return [str(self._study.folder.scenario(slug) / "jobs" / place / "diagnosis.json") for place in places]
-
-    def _runs_done(self, scenario: str, place: str) -> list[str]:
-        shards = range(self._study.shards(scenario, self._study.places[place]))
-        return [str(self._study.folder.scenario(scenario) / "jobs" / place / f"run-{n}.done") for n in shards]
+    def diagnosed_places(self, wildcards: Any) -> list[str]:
+        """The runs that compare two places are done only when a diagnosis asks for them."""
+        folder = self._study.folder.scenario(wildcards.scenario) / "jobs"
+        return [str(folder / place / "diagnosis.json") for place in self._study.places]
 
     def finished_diagnoses(self, wildcards: Any = None) -> list[str]:
         folders = [self._study.folder.scenario(slug) / "jobs" for slug in self._study.scenarios]
