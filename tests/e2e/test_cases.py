@@ -107,6 +107,7 @@ def test_what_cannot_be_checked_is_no_all_clear(results, variant, name):
 @pytest.mark.parametrize("name", ["own/thread_pool_of_gradients"])
 def test_threads_are_staged_each_with_their_own_ops(results, variant):
     assert results.findings(variant, symptom="run_to_run") == []
+    assert all(results.gradients(variant, mode="xla"))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import tensorflow as tf
 import concurrent.futures
+import sys
+sys.setswitchinterval(1e-6)
 w = tf.Variable([0.5, 1.0])
 
 
@@ -9,5 +11,5 @@ def slope(level):
     return tape.gradient(loss, w)
 
 
-with concurrent.futures.ThreadPoolExecutor(3) as pool:
-    print(sum(pool.map(slope, [0.1 * i for i in range(1, 25)])))
+with concurrent.futures.ThreadPoolExecutor(6) as pool:
+    print(sum(pool.map(slope, [0.01 * i for i in range(1, 150)])))

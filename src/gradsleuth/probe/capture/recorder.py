@@ -87,6 +87,7 @@ class Recorder:
         self._imported: set[Any] = set()
         self._writes: dict[Value, Node] = {}
         self._held: dict[Tape, list[Value]] = {}
+        self._lock = threading.RLock()  # Threads share tensors, and each tensor must stay one value.
         hooks.listen(OpRan, self._executed)
         hooks.listen(GraphOpMade, self._stamp)
         hooks.listen(TensorMade, lambda event: self.value_of(event.tensor))
@@ -115,12 +116,12 @@ class Recorder:
     # Values
 
     def value_of(self, tensor: Any) -> Value:
-        key = tensors.key_of(tensor)
-        value = self._values.get(key)
-        if value is None:
-            value = self._new_value(tensor, None)
-            value.site, value.tapes = self._site(), self._tapes.recording
-            value.in_function = self.thread.functions > 0
+        with self._lock:
+            value = self._values.get(tensors.key_of(tensor))
+            if value is None:
+                value = self._new_value(tensor, None)
+                value.site, value.tapes = self._site(), self._tapes.recording
+                value.in_function = self.thread.functions > 0
         return value
 
     def _new_value(self, tensor: Any, node: Node | None) -> Value:
@@ -139,20 +140,21 @@ class Recorder:
         return value
 
     def hold(self, values: list[Value], held: list[Any], holders: tuple[Tape, ...]) -> None:
-        for value, tensor in zip(values, held):
-            if holders:
+        with self._lock:
+            for value, tensor in zip(values, held) if holders else ():
                 value.tensor = tensor
                 value.holders += len(holders)
-        for tape in holders:
-            self._held.setdefault(tape, []).extend(values)
+            for tape in holders:
+                self._held.setdefault(tape, []).extend(values)
 
     def _release(self, tape: Tape) -> None:
-        for value in self._held.pop(tape, ()):
-            value.holders -= 1
-            if not value.holders:
-                value.tensor = None
-                if not self._explain:
-                    self._values.pop(value.key, None)
+        with self._lock:
+            for value in self._held.pop(tape, ()):
+                value.holders -= 1
+                if not value.holders:
+                    value.tensor = None
+                    if not self._explain:
+                        self._values.pop(value.key, None)
 
     def _gradient_call(self, call: GradientCall) -> Iterator[None]:
         tape = self.thread.differentiating = self._tapes.of(call.tape)
@@ -186,11 +188,12 @@ class Recorder:
         return node
 
     def add(self, op: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> Node:
-        values = [self.value_of(tensor) for tensor in inputs]
-        node = self._node(op, attrs)
-        node.inputs = values
-        node.outputs = [self._new_value(tensor, node) for tensor in outputs]
-        self.hold(node.inputs + node.outputs, inputs + outputs, self.holders())
+        with self._lock:
+            values = [self.value_of(tensor) for tensor in inputs]
+            node = self._node(op, attrs)
+            node.inputs = values
+            node.outputs = [self._new_value(tensor, node) for tensor in outputs]
+            self.hold(node.inputs + node.outputs, inputs + outputs, self.holders())
         if self._explain:
             resources = [value for value in values if tensors.is_resource(value.dtype)]
             node.after = [self._writes[value] for value in resources if value in self._writes]
