@@ -15,6 +15,7 @@ HEALTHY = {
     "keras": ["renamed", "split", "loop", "reloaded", "tf_keras_port"],
     "plain": ["reordered", "compiled", "session"],
     "resume": ["whole"],
+    "state": ["made_in_another_order", "in_a_function"],
 }
 PARTING = {
     ("keras", "bad_port"): (1, "forward", ""),
@@ -28,6 +29,9 @@ PARTING = {
     ("resume", "no_schedule"): (4, "update", "the rate schedule"),
     ("resume", "no_position"): (4, "data", "the data position"),
     ("resume", "no_generator"): (4, "draws", "a generator"),
+    ("state", "other_momentum"): (1, "weights", ""),
+    ("state", "left_out"): (1, "update", ""),
+    ("state", "under_xla"): (1, "draws", ""),
 }
 
 
@@ -40,7 +44,7 @@ def results(tmp_path_factory):
 def test_a_healthy_refactor_agrees_in_every_step(results, scenario, variant):
     agreement = results.script(variant, scenario)["agreement"]
     assert (agreement["verdict"], agreement["parting"], agreement["reason"]) == ("agrees", None, "")
-    assert agreement["steps"] == list(range(1, {"keras": 8, "plain": 50, "resume": 6}[scenario] + 1))
+    assert agreement["steps"] == list(range(1, {"keras": 8, "plain": 50, "resume": 6, "state": 8}[scenario] + 1))
     assert any("other weights" in remark for remark in agreement["remarks"]) or variant not in ("renamed", "session")
 
 
@@ -49,6 +53,11 @@ def test_the_step_the_cause_and_the_line(results, scenario, variant):
     (finding,) = results.findings(variant, scenario, symptom="differs_from_reference")
     assert (finding["step"], finding["cause"], finding["facts"]["lost"]) == PARTING[scenario, variant]
     assert finding["code"].endswith("# parts") and finding["severity"] == "note"
+
+
+def test_a_weight_in_another_layout_is_neither_a_pass_nor_a_parting(results):
+    agreement = results.script("transposed", "state")["agreement"]
+    assert agreement["verdict"] == "not_compared" and "head in another layout" in agreement["reason"]
 
 
 STEP = """

@@ -8,6 +8,7 @@ TOLERANCE = 1e-5  # Healthy MLPs, CNNs, LSTMs and transformers agree to 1e-6.
 COARSE_TOLERANCE = 2e-3  # An op without a float64 kernel is replayed through its float32 slope.
 HALF_TOLERANCE = 2e-2  # The constants of a hand-written gradient keep their float16 rounding.
 COARSE_STEP = 3e-3  # Balances float32 rounding against curvature.
+COARSE_NOISE = 1e-5  # Of the largest gradient: what such an op leaves of one that cancels.
 TARGET_ULPS = 20  # The rounding of a float64 target, in units of its last bit.
 OP_ULPS = 100  # The same for one op's output, where no averaging helps.
 SETTLED = 0.01  # Two steps agree on the slope if they differ by less than this part of it, and of the error.
@@ -89,6 +90,7 @@ SAME_UPDATE = 1e-3  # Float32 rounds Adam's first bias corrections by 6e-5.
 UPDATE_ULPS = 4  # An update is read from the weights, which round it.
 FAR = 0.01  # No longer rounding, for a variable whose own gradient is not lost in that of the others.
 UNRELATED = 0.95  # Two moves that are further apart are no two updates for one gradient.
+MOVES_APART = 2  # Two readings of one moving statistic may lie a step apart.
 OTHER_SCALE = 1.5  # Two draws from one initialiser differ less in size.
 
 # Comparing runs.

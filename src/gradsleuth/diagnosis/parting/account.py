@@ -2,14 +2,17 @@
 
 import math
 
+import numpy as np
+
 from gradsleuth.diagnosis.parting import frontier
 from gradsleuth.diagnosis.parting.pairing import Seen, Twins
+from gradsleuth.diagnosis.parting.statistics import Apart
 from gradsleuth.diagnosis.parting.walk import Moved, Walk, start_gap
 from gradsleuth.probe import thresholds
 from gradsleuth.probe.records import Site
+from gradsleuth.probe.records.course import Part
 from gradsleuth.probe.records.evidence import Tensor, Trace
-from gradsleuth.results import phrases
-from gradsleuth.results.distance import finite_or_none
+from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Agreement, Parting, Spot
 
 _LOST = {"weights": "the weights", "data": "the data position", "draws": "a generator"}
@@ -38,7 +41,7 @@ def parting_of(moved: Moved, traces: tuple[Trace, Trace] | None, noise: float = 
         cause, spots = "update", (Spot(site=old.updated_at), Spot(site=new.updated_at or twins.new.take.site))
         state = "the rate schedule" if moved.factor else "the optimizer's slots"
         how = (
-            f"goes the same way and {moved.factor:.3g} times as far, so the rate or its schedule differs"
+            f"goes the same way and {moved.factor:.3g} times as far, as it would under another rate"
             if moved.factor
             else f"differs {size}, so the optimizer's rule or its slots differ"
         )
@@ -47,7 +50,7 @@ def parting_of(moved: Moved, traces: tuple[Trace, Trace] | None, noise: float = 
         cause, spots, detail = _of_a_gradient(moved, traces, noise)
         state = _LOST.get(cause, "")
     parting = Parting(step=twins.new.step, cause=cause, variable=name, old=spots[0], new=spots[1], detail=detail)
-    parting.relative, parting.state = finite_or_none(moved.relative), state
+    parting.relative, parting.state = distance.finite_or_none(moved.relative), state
     return parting
 
 
@@ -65,9 +68,41 @@ def _of_a_gradient(
         ops += f" where the reference has {spots[0].op}" if ops and spots[0].op not in (None, spots[1].op) else ""
         return found.cause, spots, f"{_CAUSES[found.cause]}{ops}. {effect}"
     same_loss = math.isclose(takes[0].loss or 0.0, takes[1].loss or 0.0, rel_tol=thresholds.SAME_TENSOR)
+    draws = [
+        next((one for one in trace.tensors if one.random or one.origin == "drawn"), None) for trace in traces or ()
+    ]
+    if not same_loss and any(draws) and takes[0].under_xla != takes[1].under_xla:
+        spots = _spot(draws[0], takes[0].site), _spot(draws[1], takes[1].site)
+        return "draws", spots, f"Only one side runs under XLA, which draws other random numbers. {effect}"
     why = "The loss agrees, and the backward pass differs" if same_loss else "The loss differs, by its ops or inputs"
     spots = Spot(site=takes[0].site), Spot(site=takes[1].site)
     return "backward" if same_loss else "forward", spots, f"{why}; no trace shows at which op. {effect}"
+
+
+def of_statistics(apart: Apart) -> Parting:
+    gap = distance.relative([np.array(apart.old.values)], [np.array(apart.new.values)])
+    return Parting(
+        step=apart.twins.new.step,
+        cause="weights",
+        variable=apart.new.name,
+        old=Spot(site=apart.old.site),
+        new=Spot(site=apart.new.site),
+        detail=f"The gradients agree, but {apart.new.name}, which the forward pass keeps, differs {phrases.size(gap)}.",
+        state="the moving statistics",
+    )
+
+
+def of_a_lone_variable(twins: Twins, part: Part) -> Parting:
+    in_old = any(part is one for one in twins.old.take.parts)
+    here, there = Spot(site=part.updated_at), Spot(site=(twins.new if in_old else twins.old).take.site)
+    return Parting(
+        step=twins.new.step,
+        cause="update",
+        variable=part.name,
+        old=here if in_old else there,
+        new=there if in_old else here,
+        detail=f"The gradients agree, but only {'the reference' if in_old else 'this one'} trains {part.name}.",
+    )
 
 
 def early_end(old: Seen, new: Seen) -> Parting:

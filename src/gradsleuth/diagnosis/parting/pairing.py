@@ -125,7 +125,7 @@ def uses_in(trace: Trace) -> list[Use]:
     return [Use(depths.get(i, 0), tuple(itertools.islice(path(i), _OPS_OF_A_PATH)), i) for i in firsts]
 
 
-def match(old: Seen, new: Seen, uses: tuple[list[Use], list[Use]] | None = None) -> list[Match]:
+def match(old: Seen, new: Seen, uses: tuple[list[Use], list[Use]] | None = None, by_value: bool = True) -> list[Match]:
     """Among equal shapes: by value, then by use, and only then by name and order."""
     sides = old, new
     known = uses or tuple([Use(time=index) for index in range(len(side.take.parts))] for side in sides)
@@ -133,7 +133,9 @@ def match(old: Seen, new: Seen, uses: tuple[list[Use], list[Use]] | None = None)
 
     def differs(first: int, second: int, view: int) -> bool:
         ours, theirs = old.view([first], view), new.view([second], view)
-        return not ours.size or distance.relative([ours], [theirs]) > thresholds.SURELY_ROUNDING_IN_SINGLE
+        return (
+            not (by_value and ours.size) or distance.relative([ours], [theirs]) > thresholds.SURELY_ROUNDING_IN_SINGLE
+        )
 
     def cost(pair: tuple[int, int]) -> tuple[float, ...]:
         (first, second), (ours, theirs) = pair, (side[index] for side, index in zip(known, pair, strict=True))

@@ -1,11 +1,12 @@
 """Holds a variant against its scenario's reference, with experiments on both."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
-from gradsleuth.diagnosis.parting import account, pairing, walk
+from gradsleuth.diagnosis.parting import account, pairing, statistics, walk
 from gradsleuth.diagnosis.parting.pairing import Match, Seen, Stream, Twins, Use
 from gradsleuth.diagnosis.parting.walk import Moved, Walk
 from gradsleuth.plan import code
@@ -97,16 +98,26 @@ class Charted:
 
 def compare(old: Program, new: Program) -> Agreement:
     try:
-        agreement = _Comparison(old, new).verdict()
+        agreement = _best_verdict(old, new)
         if agreement.parting and not _repeats(old):
             old.deterministic = new.deterministic = True
             if not _repeats(old):
                 raise Incomparable(f"{old.script.variant} differs from its own repeat, even seeded")
-            agreement = _Comparison(old, new).verdict()
+            agreement = _best_verdict(old, new)
             agreement.remarks.append("Both ran with op determinism on, because the reference does not repeat without.")
         return agreement
     except Incomparable as why:
         return Agreement(reference=old.script.variant, verdict="not_compared", reason=str(why))
+
+
+def _best_verdict(old: Program, new: Program) -> Agreement:
+    """Variables that are made in another order swap their random values, so their use gets a try too."""
+    by_value = _Comparison(old, new)
+    if by_value.parts_at_once:
+        by_use = _Comparison(old, new, by_value=False)
+        if not by_use.parts_at_once:
+            return by_use.verdict()
+    return by_value.verdict()
 
 
 def _repeats(program: Program) -> bool:
@@ -123,7 +134,8 @@ def _gradients_per_update(stream: Stream) -> int:
 
 
 class _Comparison:
-    def __init__(self, old: Program, new: Program) -> None:
+    def __init__(self, old: Program, new: Program, by_value: bool = True) -> None:
+        self._by_value = by_value
         self._old, free = old.chart([], _WHOLE_BYTES), new.chart([])
         pairs = pairing.pair_streams(self._old.streams, free.streams)
         firsts = [self._first_matches(ours[0], theirs[0], free) for ours, theirs in pairs]
@@ -142,7 +154,12 @@ class _Comparison:
         if not Walk([Twins(old, new, matches)]).moves and walk.start_gap(Twins(old, new, matches)) == 0:
             return matches
         ours, theirs = self._old.uses(old), free.uses(new)
-        return pairing.match(old, new, (ours, theirs)) if ours and theirs else matches
+        return pairing.match(old, new, (ours, theirs), self._by_value) if ours and theirs else matches
+
+    @property
+    def parts_at_once(self) -> bool:
+        firsts = (moved for one in self.walks for moved in one.moves if moved.twins is one.steps[0])
+        return any(moved.what == "gradient" and moved.relative > thresholds.FAR for moved in firsts)
 
     def _gifts(self, paired: list[list[Twins]], course: Course) -> list[Gift]:
         gifts: dict[tuple[int, int], Gift] = {}
@@ -186,8 +203,12 @@ class _Comparison:
         first = self._first_beyond_rounding()
         shown = next((one for one in self.walks if first and first[0] in one.moves), self.walks[0])
         account.with_distances(agreement, shown)
-        if first:
+        if earlier := list(self._beside_the_gradients(first[0].twins.new.step if first else math.inf)):
+            agreement.parting = min(earlier, key=lambda parting: parting.step)
+        elif first:
             moved, noise = first
+            if moved.what == "gradient" and (reshaped := self._in_another_layout(moved.twins)):
+                raise Incomparable(f"it holds {reshaped} in another layout, so it cannot be given the same weights")
             agreement.parting = account.parting_of(moved, self._traces(moved), noise)
             account.blame_the_restore(agreement.parting, shown.steps, moved.twins)
         else:
@@ -222,6 +243,23 @@ class _Comparison:
                     f"from step {moved.twins.new.step}, rounding moves the gradient too far to compare it"
                 )
         return None
+
+    def _in_another_layout(self, twins: Twins) -> str:
+        """As many numbers are left over on each side. If a step has agreed, they had the same values."""
+        old, new = (sum(math.prod(part.shape) for part in parts) for parts in twins.left_over())
+        is_first = any(twins is one.steps[0] for one in self.walks if one.steps)
+        return phrases.names(part.name for part in twins.left_over()[1]) if old == new > 0 and is_first else ""
+
+    def _beside_the_gradients(self, before: float) -> Iterator[Parting]:
+        for one in self.walks:
+            steps = [twins for twins in one.distances if twins.new.step < before]
+            for twins in steps:
+                if lone := walk.trained_on_one_side(twins):
+                    yield account.of_a_lone_variable(twins, lone)
+            if apart := statistics.first_apart(steps):
+                parting = account.of_statistics(apart)
+                account.blame_the_restore(parting, one.steps, apart.twins)
+                yield parting
 
     def _traces(self, moved: Moved) -> tuple[Trace, Trace] | None:
         if moved.what != "gradient":

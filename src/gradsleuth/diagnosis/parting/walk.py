@@ -10,7 +10,7 @@ import numpy as np
 from gradsleuth.diagnosis.parting.pairing import Match, Twins
 from gradsleuth.probe import arrays, thresholds
 from gradsleuth.probe.arrays import Array
-from gradsleuth.probe.records.course import GRADIENT, LAST, OWN, UPDATED, USED
+from gradsleuth.probe.records.course import GRADIENT, LAST, OWN, UPDATED, USED, Part
 from gradsleuth.results import distance
 
 
@@ -136,6 +136,21 @@ def _factor(old: Array, new: Array) -> float | None:
     sizes = arrays.norm(old), arrays.norm(new)
     parallel = all(sizes) and distance.relative([old / sizes[0]], [new / sizes[1]]) < thresholds.FAR
     return sizes[1] / sizes[0] if parallel else None
+
+
+def trained_on_one_side(twins: Twins) -> Part | None:
+    """A gradient that is all rounding does not count, nor what the other side may hold in another form."""
+    left = twins.left_over()
+    if all(left):
+        return None
+    total = math.hypot(*(part.norm or 0.0 for part in twins.old.take.parts))
+    trained = [
+        part
+        for seen, lone in zip((twins.old, twins.new), left, strict=True)
+        for index, part in enumerate(seen.take.parts)
+        if part in lone and seen.view([index], UPDATED).size and (part.norm or 0.0) > _surely_rounding(twins) * total
+    ]
+    return max(trained, key=lambda part: part.norm or 0.0, default=None)
 
 
 def start_gap(twins: Twins) -> float:

@@ -19,6 +19,7 @@ from ..records.journal import Journal
 from .lockstep import Giving, Lockstep, Opening
 from .observer import Observed
 from .sites import Sites
+from .statistics import Statistics
 
 _ROWS = 32
 _UNSEEN = np.zeros((0, 0), np.float32)
@@ -53,6 +54,7 @@ class Charter:
         self._restored_at: Site | None = None
         self._starts: dict[int, Array | None] = {}
         self._kept: set[str] = set()
+        self._statistics = Statistics(hooks, lockstep)
         hooks.listen(Opening, self._opening)
         hooks.listen(Giving, self._giving)
         hooks.listen(Observed, self._observed)
@@ -123,6 +125,7 @@ class Charter:
             return
         take = Take(seen.id, lockstep.opening, seen.site, [], "", seen.target, self._restored_at)
         take.after_leaving, self._restored_at = seen.after_leaving is not None, None
+        take.under_xla = "xla" in seen.executed
         self._views.append([])
         sources = zip(event.request.call.sources, seen.gradients, values.sources, values.gradients)
         for source, summary, value, gradient in sources:
@@ -137,8 +140,10 @@ class Charter:
                 self._followed[number] = _Followed(part, views, source)
             take.parts.append(part)
             self._views[-1].append(views)
+        numbers = {part.number for part in take.parts}
+        take.statistics = list(self._statistics.read(numbers))
         if not self._course.takes:
-            self._course.others = list(self._others({part.number for part in take.parts}))
+            self._course.others = list(self._others(numbers))
         self._course.takes.append(take)
 
     def _others(self, sources: set[int | None]) -> Iterator[Part]:

@@ -26,6 +26,17 @@ class Part(Record):
 
 
 @dataclass
+class Statistic(Record):
+    """A sample of a variable that the forward pass writes."""
+
+    name: str
+    shape: list[int]
+    site: Site | None
+    values: list[float]
+    move: float  # Since the take before.
+
+
+@dataclass
 class Take(Record):
     """One execution of a gradient call."""
 
@@ -37,6 +48,8 @@ class Take(Record):
     loss: float | None = None
     restored_at: Site | None = None  # A checkpoint was read since the take before.
     after_leaving: bool = False
+    under_xla: bool = False
+    statistics: list[Statistic] = field(default_factory=list)
 
 
 @dataclass
