@@ -129,7 +129,7 @@ def captured_as(graph: Any, tensor: Any) -> Any:
     if getattr(graph, "building_function", False) and (is_eager(tensor) or tensor.graph is not graph):
         outer = captured_as(graph.outer_graph, tensor)
         for external, internal in zip(graph.external_captures, graph.internal_captures):
-            if external is outer:
+            if external is outer or external is tensor:  # A nested tf.function captures past its callers.
                 return internal
     return tensor
 
