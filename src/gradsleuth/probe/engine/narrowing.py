@@ -22,6 +22,7 @@ from .replay import inner
 
 _TRIED = 200
 _DIRECTIONS = 3
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Narrowing:
         self._replay = oracle.replay
         self._step = oracle.slope.step
         self._tangents = self._measure_tangents()
-        self.rounding = 0.0  # How much of an error float64 explains, summed over the ops by `suspects`.
+        self.rounding = 0.0  # How much of an error rounding explains, summed over the ops by `suspects`.
 
     def _measure_tangents(self) -> dict[Value, Array]:
         replay, direction = self._replay, self._oracle.direction
@@ -76,13 +77,9 @@ class Narrowing:
             into = _terms(results, [self._tangents.get(value) for value in node.inputs])
             residual = float(out.sum() - into.sum())
             values = [to_numpy(self._replay.known(v)) if v.is_float else None for v in node.outputs]
-            rounding = (
-                thresholds.OP_ULPS
-                * EPSILON
-                * _length(np.nan_to_num(_terms(cotangents, values), posinf=0.0, neginf=0.0))
-                / self._step
-            )
-            self.rounding += rounding
+            levels = np.nan_to_num(_terms(cotangents, values), posinf=0.0, neginf=0.0)
+            rounding = thresholds.OP_ULPS * EPSILON * _length(levels) / self._step
+            self.rounding += rounding + min(abs(residual), self._coarse_rounding(node, levels))
             exact = max(thresholds.SUSPECT_RESIDUAL, self._oracle.tolerance)
             share = thresholds.COARSE_SUSPECT_RESIDUAL if node in self._replay.coarse else exact
             if abs(residual) > max(
@@ -92,6 +89,15 @@ class Narrowing:
 
         self._replay.backward(self._oracle.upstreams, visit=visit)
         return found
+
+    def _coarse_rounding(self, node: Node, levels: Array) -> float:
+        """Of a float32 slope. It need not average out: one rounded mean shifts all that a normalisation puts out."""
+        if node not in self._replay.coarse:
+            return 0.0
+        bases, tangents = zip(*((self._replay.known(value), self._tangents.get(value)) for value in node.inputs))
+        step = self._replay.coarse_scale(list(bases), list(tangents))
+        most = thresholds.COARSE_ULPS * _SINGLE_EPSILON * float(np.abs(levels).sum()) / step if step else 0.0
+        return min(most, thresholds.MOST_COARSE_ROUNDING * self._oracle.scale)
 
     def is_wrong_by_itself(self, suspect: Suspect) -> bool:
         """Whether the op is smooth here, and its gradient still differs from its slope."""

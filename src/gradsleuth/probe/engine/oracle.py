@@ -60,12 +60,19 @@ class Oracle:
             terms = inner(self.gradients[source], along)
             slopes[source], shares[source] = float(terms.sum()), arrays.norm(np.asarray(terms))
         # Each source gets an equal share of the slope, or a large kernel would drown a wrong bias.
-        share = max(min(filter(None, shares.values()), default=0.0), thresholds.SMALLEST_SHARE * self.level)
-        self.factors = {s: _factor(share, own, self.direction[s]) for s, own in shares.items()}
+        telling = {source: shares[source] for source in shares.keys() - self._all_rounding()}
+        share = max(min(filter(None, telling.values()), default=0.0), thresholds.SMALLEST_SHARE * self.level)
+        self.factors = {s: _factor(share, own, self.direction[s]) if s in telling else 1.0 for s, own in shares.items()}
         for source, factor in self.factors.items():
             self.direction[source] = np.asarray(self.direction[source] * factor)
         self.autodiff = sum(slope * self.factors[source] for source, slope in slopes.items())
         self.scale = arrays.norm(np.array([own * self.factors[source] for source, own in shares.items()]))
+
+    def _all_rounding(self) -> set[Source]:
+        """As a bias before a float32 normalisation. With an equal share, its move would drown all the others."""
+        norms = {source: arrays.norm(gradient) for source, gradient in self.gradients.items() if self.replay.coarse}
+        floor = thresholds.COARSE_NOISE * max(norms.values(), default=0.0)
+        return {source for source, norm in norms.items() if 0 < norm < floor}
 
     @property
     def tolerance(self) -> float:
