@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.config import Config
-from gradsleuth.plan.scheduling import LAUNCHER
-from gradsleuth.probe.records import Script, to_tagged
-from gradsleuth.probe.records.experiments import Examine, Launch
-from gradsleuth.probe.records.journal import Journal
-from gradsleuth.probe.worker import journal
+from gradsleuth.config.axes import AXES
+from gradsleuth.config.schema import Config
+from gradsleuth.records import Script, to_tagged
+from gradsleuth.records.experiments import Examine, Launch
+from gradsleuth.records.journal import Journal
+from gradsleuth.runner.forks import journal
+from gradsleuth.scheduling.snakemake_jobs import LAUNCHER
 
 ROOT = Path(__file__).resolve().parents[1]
 BIAS = ROOT / "scenarios" / "bias_nondeterminism" / "reported.py"

@@ -11,11 +11,10 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, tool
-from gradsleuth.plan.study import Study
-from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import arrays, store
-from gradsleuth.probe.records import digest_of, to_json
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.records import arrays, digest_of, store, to_json
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.scheduling.study import Study
 
 _MATRIX = AS_WRITTEN | {"mode": ["as_written", "eager", "graph", "xla", "session"], "determinism": ["off", "on"]}
 

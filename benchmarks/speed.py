@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.measuring import AS_WRITTEN, BIAS, ROOT, Cost, Result, check, measure, probe, size_in_megabytes, tool
-from gradsleuth.probe.records import Observation
-from gradsleuth.probe.records.experiments import Examine, Examined, Export, Inspect
+from gradsleuth.records import Observation
+from gradsleuth.records.experiments import Examine, Examined, Export, Inspect
 
 _RUNS, _SAMPLE = 400, 20
 _JOB_PER_RUN = """

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from gradsleuth.plan import upkeep, yaml_file
-from gradsleuth.plan.scheduling import LAUNCHER
-from gradsleuth.plan.study import LAUNCH_FOLDER, Study
-from gradsleuth.probe import stamps
+from gradsleuth.config import yaml_file
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.runner import stamps
+from gradsleuth.scheduling import invalidation
+from gradsleuth.scheduling.snakemake_jobs import LAUNCHER
+from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
 from tests import machines
 from tests.support import MINIMAL
 
@@ -18,7 +19,7 @@ from tests.support import MINIMAL
 @dataclass
 class Done:
     runs: dict  # By variant.
-    upkeep: upkeep.Upkeep
+    outcome: invalidation.Invalidation
 
 
 def run(top, target, launch="", config="start: cold", machine=None, **variables):
@@ -31,7 +32,7 @@ def run(top, target, launch="", config="start: cold", machine=None, **variables)
         for name, value in (variables | {stamps.DIGESTS: ""}).items():
             patch.setenv(name, value)
         study = Study(yaml_file.parse(text, "study.yaml"))
-        done = upkeep.prepare(study)
+        done = invalidation.prepare(study)
         (slug,) = study.scenarios
         plan, file = study.plan(slug), study.folder.scenario(slug) / "plan.json"
         file.write_text(plan.model_dump_json())

@@ -11,7 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gradsleuth.probe.worker import landlock, libc, overlay, seccomp
+from gradsleuth.runner import libc
+from gradsleuth.runner.reads import seccomp
+from gradsleuth.runner.sandbox import landlock, overlay
 
 NOBODY = 65534
 USERS = ("root", "user")

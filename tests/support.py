@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from gradsleuth.plan.study import slug_of
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.scheduling.study import slug_of
 
 ROOT = Path(__file__).resolve().parents[1]
 CASES = ROOT / "tests" / "cases"

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from gradsleuth.backends.tensorflow import watch
+from gradsleuth.backends.tensorflow.capture import gaps
+from gradsleuth.backends.tensorflow.capture.sites import Sites
+from gradsleuth.backends.tensorflow.experiments.examiner import Examiner
+from gradsleuth.backends.tensorflow.hooks.patching import Hooks
+from gradsleuth.config.axes import AXES
+from gradsleuth.config.schema import Config
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.config import Config
-from gradsleuth.probe.capture import gaps, watch
-from gradsleuth.probe.capture.sites import Sites
-from gradsleuth.probe.experiments.examiner import Examiner
-from gradsleuth.probe.hooks.patching import Hooks
-from gradsleuth.probe.records import Ending, Gap, Observation, PlannedRun, Run, Script
-from gradsleuth.probe.records.experiments import Answer, Examine, Lost, Order, results_in
-from gradsleuth.probe.records.journal import Journal
+from gradsleuth.records import Ending, Gap, Observation, PlannedRun, Run, Script
+from gradsleuth.records.experiments import Answer, Examine, Lost, Order, results_in
+from gradsleuth.records.journal import Journal
 from gradsleuth.results.rows import Row
 
 

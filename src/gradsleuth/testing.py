@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from gradsleuth import in_process
+from gradsleuth.aggregation import coverage, verdict
+from gradsleuth.backends.tensorflow.capture.request import named
+from gradsleuth.backends.tensorflow.compat import tensors
 from gradsleuth.diagnosis import diagnose
-from gradsleuth.probe.capture.request import named
-from gradsleuth.probe.compat import tensors
 from gradsleuth.report.terminal import as_text
-from gradsleuth.verdicts import coverage, verdict
 
 __all__ = ["assert_gradients"]
 

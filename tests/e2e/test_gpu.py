@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from gradsleuth.probe import cards
+from gradsleuth.runner import gpu_inventory
 from tests.e2e.test_observing import DATA, MODES, SCRIPTS, descent
 from tests.e2e.test_places import DROPOUT
 from tests.support import ROOT, check, command, write, write_scenario
@@ -16,7 +16,7 @@ VARIANTS = ("tape", "loop", "keras_3", "v1")
 
 @pytest.fixture(scope="module")
 def on_gpu(tmp_path_factory):
-    if not cards.visible():
+    if not gpu_inventory.visible():
         (pytest.fail if os.environ.get("GRADSLEUTH_REQUIRE_GPU") else pytest.skip)(
             "needs an NVIDIA GPU that nvidia-smi lists"
         )

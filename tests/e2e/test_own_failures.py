@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 w = tf.Variable([1.0, 2.0])
 def break_the_probe(module, owner, method):
-    setattr(getattr(sys.modules.get(f"gradsleuth_probe.{module}"), owner, type("Absent", (), {})), method, None)
+    loaded = sys.modules.get(f"gradsleuth_probe.backends.tensorflow.{module}")
+    setattr(getattr(loaded, owner, type("Absent", (), {})), method, None)
 """
 NUDGE_KILLS = """
 with tf.GradientTape() as tape:
@@ -39,7 +40,7 @@ with tf.GradientTape() as tape:
 tape.gradient(loss, w)
 """,
     "stager_fails": """
-sys.modules["gradsleuth_probe.capture.staging"].execute = None
+sys.modules["gradsleuth_probe.backends.tensorflow.capture.staging"].execute = None
 with tf.GradientTape() as tape:
     loss = tf.reduce_sum(tf.sin(w))
 tape.gradient(loss, w)

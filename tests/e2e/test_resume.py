@@ -13,11 +13,12 @@ import time
 
 import pytest
 
-from gradsleuth.plan import config, upkeep
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.study import LAUNCH_FOLDER, Study
-from gradsleuth.probe import stamps
-from gradsleuth.verdicts import aggregate
+from gradsleuth.aggregation import aggregate
+from gradsleuth.config import schema
+from gradsleuth.runner import stamps
+from gradsleuth.scheduling import invalidation
+from gradsleuth.scheduling.folder import ResultFolder
+from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
 from tests.support import (
     CASES,
     GRADSLEUTH,
@@ -146,8 +147,8 @@ def test_each_kind_of_damage_is_noticed_and_explained(study, tmp_path, monkeypat
         monkeypatch.setenv(name, value)
 
     def prepare():
-        document = config.read_layers([copy / "gradsleuth-data" / "config.yaml"])
-        return upkeep.prepare(Study(document.overlaid(config.from_values({"results": str(copy)}, "test"))))
+        document = schema.read_layers([copy / "gradsleuth-data" / "config.yaml"])
+        return invalidation.prepare(Study(document.overlaid(schema.from_values({"results": str(copy)}, "test"))))
 
     assert (prepare().reused, (copy / "report.html").exists()) == (len(whole.runs), True)
     for file in copy.glob(pattern):
@@ -244,7 +245,7 @@ def test_rewording_reruns_nothing_and_a_new_engine_reruns_no_run(tmp_path):
     for file, old, work in [
         ("advice.yaml", "Return the upstream", (3, 1)),
         ("diagnosis/symptoms/wrong_gradient.py", "the fault lies in", (3, 1)),
-        ("probe/engine/narrowing.py", "of its forward pass", (3, 2)),
+        ("backends/tensorflow/engine/narrowing.py", "of its forward pass", (3, 2)),
     ]:
         done, printed = after_editing(file, old, f"{old} anew")
         assert done == work and f"{old} anew" in printed

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from gradsleuth.probe import stamps
+from gradsleuth.runner import stamps
 from tests import jobs
 from tests.support import write, write_scenario
 
@@ -49,7 +49,7 @@ def runner(top, kernel):
         done = jobs.run(top, HERE, "repo", machine=(user, kernel), **variables)
         new = {name for name, run in done.runs.items() if keys.get(name) != run.key}
         keys.update({name: run.key for name, run in done.runs.items()})
-        assert done.upkeep.reused == len(keys) - len(new)
+        assert done.outcome.reused == len(keys) - len(new)
         return new, done.upkeep.lines
 
     assert len(ran()[0]) == len(READERS | OTHERS)
@@ -98,7 +98,7 @@ def test_a_large_file_replaced_with_its_size_and_time_kept_has_changed(tmp_path)
 
 
 def test_our_own_failure_is_not_the_scripts_and_is_tried_again(tmp_path):
-    breaks = "import sys; sys.modules['gradsleuth_probe.worker.main_module'].finish = None"
+    breaks = "import sys; sys.modules['gradsleuth_probe.runner.forks.main_module'].finish = None"
     ends = {"ours": breaks, "stopped": "import os; os.kill(os.getpid(), 15)", "theirs": "import os; os._exit(70)"}
     write_scenario(tmp_path / "a/b/s", ends)
     runs = jobs.run(tmp_path, "a/b/s", "a").runs
@@ -108,7 +108,7 @@ def test_our_own_failure_is_not_the_scripts_and_is_tried_again(tmp_path):
         "theirs": "error",
     }
     assert runs["ours"].reason.startswith("gradsleuth's own code failed")
-    assert jobs.run(tmp_path, "a/b/s", "a").upkeep.reused == 1
+    assert jobs.run(tmp_path, "a/b/s", "a").outcome.reused == 1
 
 
 @pytest.mark.slow
@@ -122,7 +122,7 @@ def test_the_files_that_tensorflow_reads_count(tmp_path):
     for files, expected in [({"data/a.txt": "1"}, [1]), ({"data/a.txt": "2"}, [2]), ({"data/b.txt": "3"}, [2, 3])]:
         write(folder, files)
         assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").runs["t"].reason == f"ValueError: {expected}"
-    assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").upkeep.reused == 1
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").outcome.reused == 1
 
 
 def test_a_folder_too_large_to_list_again_is_judged_by_its_times(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gradsleuth.verdicts.details import Details
+from gradsleuth.aggregation.details import Details
 from tests.support import ROOT, SNAKEMAKE, Results, command
 
 pytestmark = pytest.mark.slow

@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from gradsleuth.probe import traits
-from gradsleuth.probe.records import Site
-from gradsleuth.probe.step.model import Backward, Custom, Node, Source, Step, Tape, Value, tick
-from gradsleuth.probe.step.span import execute
+from gradsleuth.backends.tensorflow import traits
+from gradsleuth.backends.tensorflow.step.model import Backward, Custom, Node, Source, Step, Tape, Value, tick
+from gradsleuth.backends.tensorflow.step.span import execute
+from gradsleuth.records import Site
 
 
 class Builder:

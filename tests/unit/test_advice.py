@@ -3,9 +3,9 @@
 import pytest
 import tensorflow as tf
 
+from gradsleuth.aggregation import bug_report, verdict
 from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import diagnose
-from gradsleuth.verdicts import bug_report, verdict
 from tests.unit.test_symptoms import subject_of
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradsleuth.probe.capture.recorder import Recorder
+from gradsleuth.backends.tensorflow.capture.recorder import Recorder
 from gradsleuth.testing import assert_gradients
 
 X = np.float32([0.3, -1.2])

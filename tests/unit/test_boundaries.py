@@ -10,8 +10,8 @@ from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis.diagnose import MODULES
 from tests.support import ROOT
 
-PROBE = ROOT / "src" / "gradsleuth" / "probe"
-FILES = sorted(PROBE.rglob("*.py"))
+PACKAGE = ROOT / "src" / "gradsleuth"
+FILES = sorted(path for part in ("backends", "records", "runner") for path in (PACKAGE / part).rglob("*.py"))
 
 
 def imported(path):
@@ -26,9 +26,9 @@ def test_the_probe_needs_only_numpy_and_tensorflow():
     assert "pickle" not in packages
 
 
-def test_private_tensorflow_stays_in_hooks_and_compat():
+def test_private_tensorflow_stays_in_hooks_compat_and_v1():
     private = {path.parent.name for path in FILES if re.search(r"tensorflow\.python|keras\.src", path.read_text())}
-    assert private == {"hooks", "compat"}
+    assert private == {"hooks", "compat", "v1"}
 
 
 @pytest.mark.parametrize("symptom", SYMPTOMS)

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from gradsleuth.probe import cards
-from gradsleuth.probe.cards import Card
+from gradsleuth.runner import gpu_inventory
+from gradsleuth.runner.gpu_inventory import Card
 
 LISTING = """\
 GPU 0: Tesla V100-SXM2-32GB (UUID: GPU-0a1b2c3d-0000-4000-8000-000000000000)
@@ -17,7 +17,7 @@ GPU 1: NVIDIA A100-SXM4-80GB (UUID: GPU-1a1b2c3d-1111-4000-8000-000000000000)
 GPU 2: A100-PCIE-40GB (UUID: GPU-4a1b2c3d-4444-4000-8000-000000000000)
   MIG 1g.5gb Device 0: (UUID: MIG-GPU-4a1b2c3d-4444-4000-8000-000000000000/7/0)
 """
-CARDS = V100, LARGE, SMALL, OLD = cards.parse(LISTING)
+CARDS = V100, LARGE, SMALL, OLD = gpu_inventory.parse(LISTING)
 
 
 def test_a_split_card_is_listed_as_its_instances():
@@ -27,7 +27,11 @@ def test_a_split_card_is_listed_as_its_instances():
         "NVIDIA A100-SXM4-80GB MIG 1g.10gb",
         "A100-PCIE-40GB MIG 1g.5gb",
     ]
-    assert cards.parse("No devices found.\n") == cards.parse("Failed to initialize NVML: Unknown Error\n") == []
+    assert (
+        gpu_inventory.parse("No devices found.\n")
+        == gpu_inventory.parse("Failed to initialize NVML: Unknown Error\n")
+        == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,11 +48,11 @@ def test_a_split_card_is_listed_as_its_instances():
     ],
 )
 def test_cuda_visible_devices(allowed, expected):
-    assert cards.select(CARDS, allowed, list) == expected
+    assert gpu_inventory.select(CARDS, allowed, list) == expected
 
 
 def test_the_driver_says_what_an_index_means():
-    assert cards.select(CARDS, "0", lambda: [LARGE.uuid.removeprefix("MIG-")]) == [LARGE]
+    assert gpu_inventory.select(CARDS, "0", lambda: [LARGE.uuid.removeprefix("MIG-")]) == [LARGE]
 
 
 @pytest.mark.parametrize(
@@ -73,12 +77,12 @@ def test_local_jobs_never_share_a_card(tmp_path, monkeypatch):
     claimed = []
 
     def third_job():
-        with cards.claim([V100, OLD]) as card:
+        with gpu_inventory.claim([V100, OLD]) as card:
             claimed.append(card)
 
     waiting = threading.Thread(target=third_job)
-    with cards.claim([V100, OLD]) as first:
-        with cards.claim([V100, OLD]) as second:
+    with gpu_inventory.claim([V100, OLD]) as first:
+        with gpu_inventory.claim([V100, OLD]) as second:
             waiting.start()
             waiting.join(0.5)
             assert (first, second, claimed) == (V100, OLD, [])
@@ -89,7 +93,7 @@ def test_local_jobs_never_share_a_card(tmp_path, monkeypatch):
 def test_the_lock_is_one_that_nfs_and_other_users_can_take(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     for _ in ("made", "found"):
-        descriptor = cards._open_lock(V100)
+        descriptor = gpu_inventory._open_lock(V100)
         fcntl.lockf(descriptor, fcntl.LOCK_EX)  # What NFS makes of `flock`. It refuses a read-only descriptor.
         assert os.fstat(descriptor).st_mode & 0o777 == 0o666
         os.close(descriptor)

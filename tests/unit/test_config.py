@@ -5,11 +5,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradsleuth.plan import config, yaml_file
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.config import Config, Slurm
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import Study
+from gradsleuth.config import schema, yaml_file
+from gradsleuth.config.axes import AXES
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.schema import Config, Slurm
+from gradsleuth.scheduling.study import Study
 from tests.support import ROOT, SQUARE, write
 
 
@@ -73,13 +73,13 @@ def test_errors_name_the_file_line_and_key(text, expected):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_files_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "a b.yaml").write_bytes("results: résumé\r\nrepeats:\xa03\r\n".encode(encoding))
-    parsed = config.read_layers([tmp_path / "a b.yaml"]).validate(Config)
+    parsed = schema.read_layers([tmp_path / "a b.yaml"]).validate(Config)
     assert (parsed.results, parsed.repeats) == ("résumé", 3)
 
 
 def test_config_assignments_keep_their_text():
     words = ["matrix={env: 2.20, seed: [1,2]}", "repeats=3", "matrix.determinism=false", "results=2.20"]
-    parsed = config.from_assignments(words).validate(Config)
+    parsed = schema.from_assignments(words).validate(Config)
     assert [parsed.axes[axis] for axis in ("env", "seed", "determinism")] == [["tf-2.20"], ["1", "2"], ["off"]]
     assert (parsed.repeats, parsed.results) == (3, "2.20")
 
@@ -134,7 +134,7 @@ def test_any_text_gives_a_config_or_a_message(text):
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_plan(path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    assert Study(config.read_layers([path])).count_runs() > 100
+    assert Study(schema.read_layers([path])).count_runs() > 100
 
 
 def test_every_key_is_documented():
@@ -147,10 +147,10 @@ def test_null_keeps_the_default_except_where_it_is_a_value(word):
     assert (
         read(f"args: {word}\nresults: {word}\nslurm: {{account: {word}}}\nignore: {word}\nmatrix: {word}") == Config()
     )
-    assert config.from_assignments([f"results={word}", f"slurm={{account: {word}}}"]).validate(Config) == Config()
+    assert schema.from_assignments([f"results={word}", f"slurm={{account: {word}}}"]).validate(Config) == Config()
     parsed = read(f"args: [--pool, {word}]\nresults: '{word}'\nmatrix: {{seed: {word}}}")
     assert (parsed.args, parsed.results, parsed.axes["seed"]) == (["--pool", word], word, ["none"])
-    assert config.from_assignments([f"matrix={{seed: {word}}}"]).validate(Config).axes["seed"] == ["none"]
+    assert schema.from_assignments([f"matrix={{seed: {word}}}"]).validate(Config).axes["seed"] == ["none"]
 
 
 def test_arguments_in_one_text_are_split_as_a_shell_would():

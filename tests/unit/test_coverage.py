@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from gradsleuth import in_process
+from gradsleuth.backends.tensorflow.compat.interpreter import Interpreter
+from gradsleuth.backends.tensorflow.compat.tensors import key_of
 from gradsleuth.diagnosis import diagnose
-from gradsleuth.probe.compat.interpreter import Interpreter
-from gradsleuth.probe.compat.tensors import key_of
 
 X = np.random.RandomState(0).normal(size=(6, 3)).astype("float32")
 

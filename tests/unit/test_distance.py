@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays as numpy_arrays
 
-from gradsleuth.probe import arrays
+from gradsleuth.records import arrays
 from gradsleuth.results import distance
 
 vectors = numpy_arrays(np.float32, 5, elements=st.floats(width=32, allow_nan=False, allow_infinity=False))

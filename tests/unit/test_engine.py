@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradsleuth.probe.engine import cuts, dead, non_finite, value_check
-from gradsleuth.probe.engine.replay import Replay
-from gradsleuth.probe.step.span import span_of
+from gradsleuth.backends.tensorflow.engine import cuts, dead, non_finite, value_check
+from gradsleuth.backends.tensorflow.engine.replay import Replay
+from gradsleuth.backends.tensorflow.step.span import span_of
 from tests.unit.steps import Builder
 
 

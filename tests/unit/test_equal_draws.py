@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradsleuth.probe.hooks import equal_draws, functions
-from gradsleuth.probe.hooks.patching import Hooks
+from gradsleuth.backends.tensorflow.hooks import equal_draws, functions
+from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 
 SIZE = [20_000]
 

@@ -4,10 +4,10 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradsleuth.plan import matrix
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.study import Study
-from gradsleuth.plan.yaml_file import Document
+from gradsleuth.config.axes import AXES
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.scheduling import matrix
+from gradsleuth.scheduling.study import Study
 from tests.support import SQUARE, write
 
 VALUES = {

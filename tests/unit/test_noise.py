@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gradsleuth import in_process
+from gradsleuth.backends.tensorflow.engine import noise
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.probe.engine import noise
-from gradsleuth.probe.records.evidence import Noise
-from gradsleuth.probe.records.experiments import MeasureNoise
+from gradsleuth.records.evidence import Noise
+from gradsleuth.records.experiments import MeasureNoise
 from gradsleuth.results.distance import relative
 
 SIGN_FLIP = relative([np.ones(3)], [-np.ones(3)])

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gradsleuth.plan import notebook
-from gradsleuth.plan.errors import InputError
-from gradsleuth.probe.worker.main_module import IdleShell
+from gradsleuth.config import notebook
+from gradsleuth.config.errors import InputError
+from gradsleuth.runner.forks.main_module import IdleShell
 from tests.support import notebook_of, write
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from gradsleuth.cli.options import Options
-from gradsleuth.plan.config import Config
-from gradsleuth.plan.errors import InputError
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.schema import Config
 from tests.support import write
 
 

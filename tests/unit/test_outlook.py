@@ -4,17 +4,17 @@ import textwrap
 
 import pytest
 
-from gradsleuth.probe.capture.outlook import Outlook
-from gradsleuth.probe.hooks import loops
-from gradsleuth.probe.hooks.events import LoopStarted
-from gradsleuth.probe.hooks.patching import Hooks
+from gradsleuth.backends.tensorflow.capture.unreached_code import UnreachedCode
+from gradsleuth.backends.tensorflow.hooks import loops
+from gradsleuth.backends.tensorflow.hooks.events import LoopStarted
+from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 
 LIBRARY = "def learn():\n    tape.gradient(loss, w)\n\nclass Agent:\n    def improve(self):\n        learn()\n"
 LOOP = "for step in range(9):\n    learn()\n"
 
 
 def outlook(text):
-    return Outlook({"main.py": text, "library.py": LIBRARY})
+    return UnreachedCode({"main.py": text, "library.py": LIBRARY})
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@ import io
 import os
 from pathlib import Path
 
-from gradsleuth.probe import store
-from gradsleuth.probe.capture.sites import Sites
-from gradsleuth.probe.hooks.seeding import mix
+from gradsleuth.backends.tensorflow.capture.sites import Sites
+from gradsleuth.backends.tensorflow.hooks.seeding import mix
+from gradsleuth.records import store
 
 
 def test_a_shard_cut_at_any_byte_keeps_its_whole_records(tmp_path):

@@ -1,8 +1,8 @@
 import pytest
 
-from gradsleuth.plan import scenario, sources
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import slug_of
+from gradsleuth.config import scenario, sources
+from gradsleuth.config.errors import InputError
+from gradsleuth.scheduling.study import slug_of
 from tests.support import SQUARE, write
 
 SCENARIO = {"a.py": "", "scenario.yaml": "format: 1\nvariants: {a: null}"}

@@ -6,9 +6,9 @@ import pytest
 from snakemake_executor_plugin_slurm.utils import set_gres_string
 from snakemake_executor_plugin_slurm.validation import validate_slurm_extra
 
-from gradsleuth.plan import yaml_file
-from gradsleuth.plan.config import Config
-from gradsleuth.plan.errors import InputError
+from gradsleuth.config import yaml_file
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.schema import Config
 
 
 class Resources(dict):

@@ -7,14 +7,14 @@ import pytest
 import tensorflow as tf
 
 from gradsleuth import in_process
+from gradsleuth.aggregation import coverage
 from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import diagnose
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.probe.records import Reset, Site
-from gradsleuth.probe.records.experiments import Lost
+from gradsleuth.records import Reset, Site
+from gradsleuth.records.experiments import Lost
 from gradsleuth.results.ledger import GRADIENTS, Ledger, status_of
 from gradsleuth.results.rows import Row, settle_outcomes
-from gradsleuth.verdicts import coverage
 
 
 def subject_of(loss, start=(1.0, 2.0)):

@@ -9,17 +9,17 @@ import pytest
 import tensorflow as tf
 
 from gradsleuth import in_process
+from gradsleuth.aggregation import verdict
+from gradsleuth.backends.tensorflow.capture import gaps
+from gradsleuth.backends.tensorflow.capture.sites import Sites
+from gradsleuth.backends.tensorflow.experiments.follower import follow
+from gradsleuth.backends.tensorflow.hooks.events import RunEnding
+from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 from gradsleuth.diagnosis import diagnose
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.probe.capture import gaps
-from gradsleuth.probe.capture.sites import Sites
-from gradsleuth.probe.experiments.follower import follow
-from gradsleuth.probe.hooks.events import RunEnding
-from gradsleuth.probe.hooks.patching import Hooks
-from gradsleuth.probe.records import Ending
-from gradsleuth.probe.records.experiments import Answer, Follow, Lost, results_in
-from gradsleuth.probe.records.journal import Journal
-from gradsleuth.verdicts import verdict
+from gradsleuth.records import Ending
+from gradsleuth.records.experiments import Answer, Follow, Lost, results_in
+from gradsleuth.records.journal import Journal
 
 X = np.random.RandomState(0).normal(size=(8, 3)).astype("float32")
 START = np.random.RandomState(1).normal(size=(2, 3, 3)).astype("float32")

@@ -13,6 +13,6 @@ rule aggregate:
     params:
         stage=stage("aggregate"),
         folder=lambda wildcards: str(folder.root),
-        code=lambda wildcards: code.digest("verdicts", "advice.yaml"),
+        code=lambda wildcards: code.digest("aggregation", "advice.yaml"),
     shell:
         "printf '%s\\0' {input.plans:q} | {params.stage} {params.folder:q} 2> {log:q}"

@@ -1,18 +1,19 @@
 import shlex
 import sys
 
-from gradsleuth.plan import code, scheduling
-from gradsleuth.plan.environments import WORKFLOW
-from gradsleuth.plan.errors import InputError
+from gradsleuth.scheduling import code
+from gradsleuth.scheduling import snakemake_jobs
+from gradsleuth.scheduling.environments import WORKFLOW
+from gradsleuth.config.errors import InputError
 from gradsleuth.report import ending
 
 try:
-    study = scheduling.study_of(workflow)
+    study = snakemake_jobs.study_of(workflow)
 except InputError as error:
     ending.refuse(error)
 
 folder = study.folder
-jobs = scheduling.Jobs(study, workflow.resource_settings.cores or 1)
+jobs = snakemake_jobs.Jobs(study, workflow.resource_settings.cores or 1)
 
 
 def stage(name):

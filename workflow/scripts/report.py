@@ -1,7 +1,7 @@
 import sys
 from pathlib import Path
 
-from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.scheduling.folder import ResultFolder
 
 # Seaborn would take a second to load SciPy, which is optional and which no figure needs.
 sys.modules["scipy"] = None  # type: ignore[assignment]

@@ -15,15 +15,16 @@ import yaml
 from gradsleuth.cli import exits, progress
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options
-from gradsleuth.plan import config, environments, protection, scenario, scheduling, upkeep
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.study import LAUNCH_FOLDER, Execution, Study
-from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import machine, scratch
-from gradsleuth.probe.store import write_atomically
+from gradsleuth.config import scenario, schema
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.records.store import write_atomically
 from gradsleuth.report import ending
-from gradsleuth.results import news
+from gradsleuth.results import progress_log
+from gradsleuth.runner import machine, scratch
+from gradsleuth.scheduling import environments, invalidation, protection, snakemake_jobs
+from gradsleuth.scheduling.folder import ResultFolder
+from gradsleuth.scheduling.study import LAUNCH_FOLDER, Execution, Study
 
 # Snakemake makes a temporary folder as it starts, which a kill would leave behind. So it makes it among ours.
 _SNAKEMAKE = "import sys, tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
@@ -47,17 +48,17 @@ def run(options: Options, document: Document | None = None) -> int:
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
     if on_cluster:
-        scheduling.require_acceptance(study)
+        snakemake_jobs.require_acceptance(study)
     folder.claim()
-    for line in upkeep.prepare(study, options.fresh).lines:
+    for line in invalidation.prepare(study, options.fresh).lines:
         print(line, flush=True)
-    for line in protection.warnings(study) + scheduling.unused_cards(study):
+    for line in protection.warnings(study) + snakemake_jobs.unused_cards(study):
         print(line, file=sys.stderr)
     write_atomically(folder.data / "config.yaml", _portable(study))
     scratch.remove(folder.data / _SNAKEMAKES_TEMPORARY)
     (folder.data / _SNAKEMAKES_TEMPORARY).mkdir(exist_ok=True)
     for slug in study.scenarios:
-        scratch.remove(folder.scenario(slug) / news.FOLDER)
+        scratch.remove(folder.scenario(slug) / progress_log.FOLDER)
     reserve = _SECONDS_TO_REPORT + _PER_SCRIPT * sum(len(one.file.variants) for one in study.scenarios.values())
     deadline = exits.STARTED + (study.config.budget or math.inf) - reserve
     log = folder.data / "snakemake.log"
@@ -97,7 +98,7 @@ def _find_profile(name: str) -> Path:
 
 
 def _submits_jobs(profile: Path) -> bool:
-    settings = config.read_layers(sorted(profile.glob("*.yaml"))[:1]).data
+    settings = schema.read_layers(sorted(profile.glob("*.yaml"))[:1]).data
     executor = settings.get("executor", "local")
     if executor == "slurm" and not shutil.which("sbatch"):
         raise InputError("--profile: SLURM's `sbatch` is not on the PATH. Run this on a submit host.")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gradsleuth.plan.errors import InputError
+from gradsleuth.config.errors import InputError
 from gradsleuth.report.ending import USAGE_ERROR
 
 app = typer.Typer(
@@ -103,7 +103,7 @@ def new(
     script: Annotated[Path, typer.Argument(help="The script or notebook to start from.")],
 ) -> None:
     """Make a scenario folder to edit."""
-    from gradsleuth.plan import scaffold
+    from gradsleuth.config import scaffold
 
     scaffold.create(name, script)
     print(f"Made {name}. Edit {name / 'scenario.yaml'}, then run: gradsleuth check {name}")
@@ -116,9 +116,9 @@ def diff(
     out: Annotated[Path | None, typer.Option(help="The HTML page to write.", show_default="NEW/diff.html")] = None,
 ) -> None:
     """Compare two result folders. Exits 1 when a fault is new."""
-    from gradsleuth.plan.folder import ResultFolder
+    from gradsleuth.aggregation import diff as studies
     from gradsleuth.report import html, terminal
-    from gradsleuth.verdicts import diff as studies
+    from gradsleuth.scheduling.folder import ResultFolder
 
     difference = studies.compare(ResultFolder(old), ResultFolder(new))
     page = out or new / "diff.html"

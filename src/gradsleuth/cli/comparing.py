@@ -8,9 +8,10 @@ from typing import Any
 from gradsleuth.cli import checking, written
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options, find_python
-from gradsleuth.plan import environments, scenario
-from gradsleuth.plan.errors import InputError
+from gradsleuth.config import scenario
+from gradsleuth.config.errors import InputError
 from gradsleuth.results.findings import Findings
+from gradsleuth.scheduling import environments
 
 # The two are compared as written. `check` is for the other settings.
 _LEAN: dict[str, Any] = {

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.plan import config, environments, pyproject, scenario, sources
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe import cards
+from gradsleuth.cli import pyproject
+from gradsleuth.config import scenario, schema, sources
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.runner import gpu_inventory
+from gradsleuth.scheduling import environments
 
 _ASK_FOR_WHOLE_RUNS = ("matrix", "cross", "repeats")
 
@@ -30,9 +32,9 @@ class Options:
 
     def document(self, on_cluster: bool) -> Document:
         """The quick matrix, under pyproject.toml, under the user's config, under the command line."""
-        own = config.read_layers(filter(None, [self.config]), below=pyproject.read(Path.cwd()))
+        own = schema.read_layers(filter(None, [self.config]), below=pyproject.read(Path.cwd()))
         named = any(own.data.get(key) is not None for key in _ASK_FOR_WHOLE_RUNS)
-        devices = ["cpu", "gpu"] if on_cluster or cards.are_at_hand() else ["cpu"]
+        devices = ["cpu", "gpu"] if on_cluster or gpu_inventory.are_at_hand() else ["cpu"]
         quick: dict[str, Any] = {"results": "gradsleuth-results", "matrix": {"seed": ["0", "none"], "device": devices}}
         quick["thorough"] = named
         if "gpu" in devices and not named:
@@ -52,7 +54,7 @@ class Options:
                 value = [*(listed if isinstance(listed, list) else [listed]), *value]
             layers[f"--{key.replace('_', '-')}"] = {} if value is None else {key: value}
         for option, values in layers.items():
-            document = document.overlaid(config.from_values(values, option))
+            document = document.overlaid(schema.from_values(values, option))
         return document
 
     def _scenarios(self, document: Document) -> list[str] | None:

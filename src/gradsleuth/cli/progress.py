@@ -8,8 +8,8 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from gradsleuth.plan.study import Study
-from gradsleuth.results import news
+from gradsleuth.results import progress_log
+from gradsleuth.scheduling.study import Study
 
 _ASKED_FOR = {False: 10, True: 3}  # The processes that a diagnosis starts for a healthy script, by `thorough`.
 
@@ -40,7 +40,7 @@ class _Tally:
             _ASKED_FOR[study.is_thorough(slug)] * len(one.file.variants) for slug, one in study.scenarios.items()
         )
         self._asked_for, self._announced = 0, False
-        self._reader = news.Reader()
+        self._reader = progress_log.Reader()
         self._started = self._last_done = time.monotonic()
 
     @property
@@ -56,8 +56,8 @@ class _Tally:
         runs = 0
         for slug in self._study.scenarios:
             with contextlib.suppress(OSError):
-                for file in (self._study.folder.scenario(slug) / news.FOLDER).iterdir():
-                    if file.suffix != news.SUFFIX:
+                for file in (self._study.folder.scenario(slug) / progress_log.FOLDER).iterdir():
+                    if file.suffix != progress_log.SUFFIX:
                         runs += file.stat().st_size  # A `run` job adds a byte for each run.
                         continue
                     for item in self._reader.unread(file):
@@ -69,9 +69,9 @@ class _Tally:
             self.done, self._last_done = runs + self._asked_for, time.monotonic()
 
     def _announce(self, slug: str, variant: str, fault: str) -> None:
+        from gradsleuth.aggregation import verdict
         from gradsleuth.diagnosis.wording import Diagnosed
         from gradsleuth.report import terminal
-        from gradsleuth.verdicts import verdict
 
         plan, finding = self._study.plan(slug), Diagnosed.model_validate_json(fault)
         script = next(script for script in plan.scripts if script.variant == variant)

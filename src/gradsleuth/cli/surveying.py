@@ -5,8 +5,8 @@ from typing import Any
 
 from gradsleuth.cli import checking, written
 from gradsleuth.cli.options import Options, find_python
-from gradsleuth.plan.errors import InputError
-from gradsleuth.probe import cards
+from gradsleuth.config.errors import InputError
+from gradsleuth.runner import gpu_inventory
 from gradsleuth.survey import inputs
 
 
@@ -14,7 +14,7 @@ def run(ops: str | None, options: Options) -> int:
     wanted = list(inputs.by_op()) if ops is None else list(dict.fromkeys(map(_op_named, ops.strip(", ").split(","))))
     # Four threads show a race on any machine.
     matrix = {"mode": ["eager", "graph", "xla"], "determinism": ["off", "on"], "threads": ["4"]}
-    matrix["device"] = ["cpu", "gpu"] if checking.is_for_a_cluster(options) or cards.are_at_hand() else ["cpu"]
+    matrix["device"] = ["cpu", "gpu"] if checking.is_for_a_cluster(options) or gpu_inventory.are_at_hand() else ["cpu"]
     defaults: dict[str, Any] = {"results": "gradsleuth-survey", "matrix": matrix, "cross": []}
     # Each script seeds its inputs, and repeats the calls that may race.
     given: dict[str, Any] = {"thorough": True, "cold_control": False, "repeats": 1, "matrix": {"seed": ["none"]}}

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from gradsleuth.cli.options import Options
-from gradsleuth.plan import config, environments, scenario
-from gradsleuth.plan.config import Config
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.yaml_file import Document
-from gradsleuth.probe.store import write_atomically
+from gradsleuth.config import scenario, schema
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.schema import Config
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.records.store import write_atomically
+from gradsleuth.scheduling import environments
+from gradsleuth.scheduling.folder import ResultFolder
 
 Keys = dict[str, Any]
 
@@ -22,9 +23,9 @@ def folder_of(document: Document) -> ResultFolder:
 
 def study(name: str, options: Options, defaults: Keys, given: Keys, content: Keys, files: dict[str, str]) -> Document:
     """The config: the command's defaults, under the user's file, under what the command line gives."""
-    document = config.read_layers(filter(None, [options.config]), below=config.from_values(defaults, name))
+    document = schema.read_layers(filter(None, [options.config]), below=schema.from_values(defaults, name))
     given = given | ({"results": str(options.out)} if options.out else {})
-    document = document.overlaid(config.from_values(given, name))
+    document = document.overlaid(schema.from_values(given, name))
     for env in document.validate(Config).axes["env"]:  # A bad one is refused before anything is written.
         _ = environments.resolve(env, document.place(("matrix", "env"))).digest
     folder = folder_of(document)
@@ -36,4 +37,4 @@ def study(name: str, options: Options, defaults: Keys, given: Keys, content: Key
         path = folder.data / name / file
         if not path.is_file() or path.read_bytes() != text.encode():
             write_atomically(path, text)
-    return document.overlaid(config.from_values({"scenarios": [str(folder.data / name)]}, name))
+    return document.overlaid(schema.from_values({"scenarios": [str(folder.data / name)]}, name))

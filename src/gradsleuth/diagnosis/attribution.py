@@ -4,13 +4,14 @@ import dataclasses
 import math
 from typing import Literal
 
+from gradsleuth import thresholds
+from gradsleuth.backends.tensorflow import traits
 from gradsleuth.diagnosis import python_state
 from gradsleuth.diagnosis.divergence import first_difference
 from gradsleuth.diagnosis.pairs import Pair, reported_already
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.probe import thresholds, traits
-from gradsleuth.probe.records.evidence import Evidence, Noise, Trace
-from gradsleuth.probe.records.experiments import Export, Failed, FindRewrite, MeasureNoise
+from gradsleuth.records.evidence import Evidence, Noise, Trace
+from gradsleuth.records.experiments import Export, Failed, FindRewrite, MeasureNoise
 from gradsleuth.results import phrases
 
 
@@ -44,7 +45,7 @@ def trace_one_side(pair: Pair, place: str) -> None:
     """Do the experiments of this place that `judge` may come to need."""
     sides = [side for side, subject in enumerate(pair.subjects) if subject.place.slug == place]
     for contrast in filter(None, (pair.contrast, pair.contrast.later)):
-        traced = contrast.kind == "large" or (contrast.kind == "small" and pair.subjects[0].wishes.thorough)
+        traced = contrast.kind == "large" or (contrast.kind == "small" and pair.subjects[0].options.thorough)
         for side in sides if traced else ():
             _trace(dataclasses.replace(pair, contrast=contrast), side)
             if side == 0 and contrast.kind == "large":
@@ -61,7 +62,7 @@ def _judge(pair: Pair) -> Judgement:
     large = contrast.kind == "large"
     if not large and pair.racing:
         return Judgement(pair, "rounding", "The runs race, which hides what this setting does to the last bits.")
-    if not large and not pair.subjects[0].wishes.thorough:
+    if not large and not pair.subjects[0].options.thorough:
         return Judgement(pair, "rounding", "`--thorough` finds the first op that differs.")
     if large and reported_already(pair):
         return Judgement(pair, "mismatch")

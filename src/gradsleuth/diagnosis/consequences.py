@@ -1,7 +1,7 @@
 """One cause, one finding: what follows from a fault of training is listed beneath it."""
 
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import key_of
+from gradsleuth.records import key_of
 
 # By symptom or `symptom:cause`, what it leads to. Those of `_SPREADS` do so at other gradient calls too.
 _LEADS_TO = {

@@ -11,11 +11,11 @@ from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import consequences, symptoms
 from gradsleuth.diagnosis.subject import Measures, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.plan import code
-from gradsleuth.probe.records import digest_of, own_failure
-from gradsleuth.probe.records.experiments import Lost, Reproduce
+from gradsleuth.records import digest_of, own_failure
+from gradsleuth.records.experiments import Lost, Reproduce
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry, Ledger
+from gradsleuth.scheduling import code
 
 MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgutil.iter_modules(symptoms.__path__)}]
 

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from gradsleuth.probe import thresholds, traits
-from gradsleuth.probe.records.evidence import Link, Tensor, Trace
+from gradsleuth import thresholds
+from gradsleuth.backends.tensorflow import traits
+from gradsleuth.records.evidence import Link, Tensor, Trace
 
 
 @dataclass

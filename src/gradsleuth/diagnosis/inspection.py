@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.probe.records import Observation
-from gradsleuth.probe.records.evidence import Inspection
-from gradsleuth.probe.records.experiments import Failed, Inspect
+from gradsleuth.records import Observation
+from gradsleuth.records.evidence import Inspection
+from gradsleuth.records.experiments import Failed, Inspect
 
 
 @dataclass
@@ -43,7 +43,7 @@ def inspect(subject: Subject) -> Inspected:
     search = Inspect([at for ids in steps.values() for at in (ids[0], ids[-1])], max(map(len, steps.values())))
     in_order = list(filter(has_value, row.observations.values()))
     firsts = {seen.plain_graph: seen.id for seen in reversed(in_order)}.values()
-    if not subject.wishes.thorough:
+    if not subject.options.thorough:
         telling = {*search.ends, *firsts}
         search.routine = [seen.id for seen in in_order if seen.plain_graph and seen.id not in telling]
     return Inspected(tracer, tracer.examine(search, (seen.id for seen in in_order)))

@@ -12,14 +12,14 @@ from gradsleuth.diagnosis import attribution, diagnose, pairs, survey, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive, Lab, Worker
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan import upkeep
-from gradsleuth.plan.study import Place
-from gradsleuth.probe import machine
-from gradsleuth.probe.records import NEEDS_MEMORY, Script
-from gradsleuth.probe.store import write_atomically
-from gradsleuth.probe.worker import gpus, reuse
-from gradsleuth.results.news import Newsroom
+from gradsleuth.records import NEEDS_MEMORY, Script
+from gradsleuth.records.store import write_atomically
+from gradsleuth.results.progress_log import ProgressLog
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.runner import gpus, machine
+from gradsleuth.runner.reads import reuse
+from gradsleuth.scheduling import invalidation
+from gradsleuth.scheduling.study import Place
 
 BY_VARIANT = TypeAdapter(dict[str, Diagnosis], config=Diagnosis.model_config)
 
@@ -35,9 +35,9 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
         stored = StoredScenario(plan_file, only=None if across else place)
         here = next((one for one in stored.places if one.slug == place), None)
         if here is None:  # Each variant has an environment of its own.
-            upkeep.note_answers(target, 0, [])
+            invalidation.note_answers(target, 0, [])
             return write_atomically(target, "{}")
-        device, news = here.device, Newsroom(stored.folder, f"{target.stem}-{place}")
+        device, news = here.device, ProgressLog(stored.folder, f"{target.stem}-{place}")
         slots = slots if device == "cpu" else 1
         libraries = sorted({name for script in stored.plan.scripts for name in script.imports})
 
@@ -59,13 +59,13 @@ def run(across: bool, plan_file: Path, place: str, python: str, target: Path, sl
             sys.exit(NEEDS_MEMORY)
         done = {row.planned.key for rows in stored.rows.values() for row in rows}
         asked_for = [run.key for run in stored.plan.on_demand if run.key in done]
-        upkeep.note_answers(target, None if lab.unfinished else lab.count, asked_for)
+        invalidation.note_answers(target, None if lab.unfinished else lab.count, asked_for)
         write_atomically(target, result)
     except OSError as error:
         sys.exit(f"gradsleuth: {error}")
 
 
-def _within(stored: StoredScenario, place: Place, lab: Lab, slots: int, news: Newsroom) -> str:
+def _within(stored: StoredScenario, place: Place, lab: Lab, slots: int, news: ProgressLog) -> str:
     def look_for(name: str, subject: Subject) -> Diagnosis:
         part = diagnose.look_for(name, subject)
         for finding in part.findings if stored.plan.thorough or name not in triage.PROVISIONAL else ():

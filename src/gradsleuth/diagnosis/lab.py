@@ -8,12 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from gradsleuth.plan.scheduling import LAUNCHER
-from gradsleuth.probe import store
-from gradsleuth.probe.records import from_tagged, to_tagged
-from gradsleuth.probe.records.experiments import Answer, Lost, Order, RunOrder
-from gradsleuth.results.news import Newsroom
+from gradsleuth.records import from_tagged, store, to_tagged
+from gradsleuth.records.experiments import Answer, Lost, Order, RunOrder
+from gradsleuth.results.progress_log import ProgressLog
 from gradsleuth.results.rows import LOST
+from gradsleuth.scheduling.snakemake_jobs import LAUNCHER
 
 TRACING_SLOWDOWN = 4
 Ask = Callable[[Order], Answer | Lost]
@@ -39,7 +38,7 @@ class Archive:
 class Lab(Archive, contextlib.ExitStack):
     """Threads may ask side by side. Two that ask for the same experiment share it."""
 
-    def __init__(self, shards: Path, start_worker: Callable[[str], "Worker"], slots: int, news: Newsroom) -> None:
+    def __init__(self, shards: Path, start_worker: Callable[[str], "Worker"], slots: int, news: ProgressLog) -> None:
         Archive.__init__(self, shards)
         contextlib.ExitStack.__init__(self)
         self.killed = False
@@ -106,7 +105,7 @@ class Lab(Archive, contextlib.ExitStack):
 
 
 class Worker:
-    """The other end of the pipe is `probe/worker/server.py`, in the Python under test."""
+    """The other end of the pipe is `runner/forks/server.py`, in the Python under test."""
 
     def __init__(self, python: str, slots: int, libraries: list[str]) -> None:
         command = [python, str(LAUNCHER), "serve", str(slots), *libraries]

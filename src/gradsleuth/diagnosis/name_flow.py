@@ -2,7 +2,7 @@
 
 import ast
 
-from gradsleuth.probe.records import Site
+from gradsleuth.records import Site
 
 
 def lines_feeding(source: str, line: int) -> dict[int, ast.stmt]:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradsleuth.config.axes import AXES, describe
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan.axes import AXES, describe
-from gradsleuth.probe.records import Observation
+from gradsleuth.records import Observation
 from gradsleuth.results.contrast import Contrast
 from gradsleuth.results.rows import Group, Row
 

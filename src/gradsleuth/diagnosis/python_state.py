@@ -3,11 +3,11 @@
 import itertools
 from dataclasses import dataclass
 
+from gradsleuth.backends.tensorflow import traits
 from gradsleuth.diagnosis.pairs import Pair
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.probe import traits
-from gradsleuth.probe.records.evidence import Evidence, Outline, OutlinedOp, PythonValue
-from gradsleuth.probe.records.experiments import Export, Failed, OutlinePython
+from gradsleuth.records.evidence import Evidence, Outline, OutlinedOp, PythonValue
+from gradsleuth.records.experiments import Export, Failed, OutlinePython
 
 
 @dataclass

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import Observation
-from gradsleuth.probe.records.experiments import Lost, Rerun
+from gradsleuth.records import Observation
+from gradsleuth.records.experiments import Lost, Rerun
 from gradsleuth.results.rows import Row
 
 _SECONDS = 15.0  # For the one run that leaves no loop.

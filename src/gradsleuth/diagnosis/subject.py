@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from gradsleuth.config.axes import AXES
+from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
-from gradsleuth.diagnosis.parting.reference import Program
-from gradsleuth.plan import code
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.study import Place
-from gradsleuth.probe.records import Limits, Script, Setting, Site, digest_of, to_tagged
-from gradsleuth.probe.records.evidence import Trace
-from gradsleuth.probe.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
+from gradsleuth.records import Limits, Script, Setting, Site, digest_of, to_tagged
+from gradsleuth.records.evidence import Trace
+from gradsleuth.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
 from gradsleuth.results.contrast import Contrast, contrast
 from gradsleuth.results.distance import Lookup
 from gradsleuth.results.findings import Agreement, Comparison, OracleResult
 from gradsleuth.results.rows import Group, Row
+from gradsleuth.scheduling import code
+from gradsleuth.scheduling.study import Place
 
 
 @dataclasses.dataclass
@@ -41,22 +41,28 @@ class RunDistance:
 
 
 @dataclasses.dataclass(frozen=True)
-class Wishes:
+class DiagnosisOptions:
     """What the config asks of a diagnosis."""
 
     thorough: bool = True
     allow_unseeded: bool = False
 
 
-_USUAL = Wishes()
+_USUAL = DiagnosisOptions()
 
 
 class Subject:
     def __init__(
-        self, script: Script, rows: list[Row], limits: Limits, values: Lookup, ask: Ask, wishes: Wishes = _USUAL
+        self,
+        script: Script,
+        rows: list[Row],
+        limits: Limits,
+        values: Lookup,
+        ask: Ask,
+        options: DiagnosisOptions = _USUAL,
     ) -> None:
         """`rows` are usable, and all from one place."""
-        self.wishes = wishes
+        self.options = options
         self.script = script
         self.rows = rows
         self.limits = limits

@@ -9,21 +9,21 @@ import functools
 import re
 from typing import NamedTuple
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.plan.study import Place
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import Observation, Script, Site
-from gradsleuth.probe.records.evidence import Evidence, Reproducer, ValueCheck
-from gradsleuth.probe.records.experiments import CheckValue, Examine, Failed, Lost, Rerun
+from gradsleuth.records import Observation, Script, Site
+from gradsleuth.records.evidence import Evidence, Reproducer, ValueCheck
+from gradsleuth.records.experiments import CheckValue, Examine, Failed, Lost, Rerun
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.scheduling.study import Place
 from gradsleuth.survey import inputs
 from gradsleuth.survey.inputs import Probe
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.probe.records import Setting
-from gradsleuth.probe.records.experiments import Examine, Failed, Lost, Nudge, R, Search
+from gradsleuth.records import Setting
+from gradsleuth.records.experiments import Examine, Failed, Lost, Nudge, R, Search
 from gradsleuth.results.rows import Row
 
 

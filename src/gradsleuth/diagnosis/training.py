@@ -5,13 +5,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import key_of
-from gradsleuth.probe.records.experiments import Answer, Failed, Follow, Lost
-from gradsleuth.probe.records.training import TRAINING, Remedy, Suspicion, Training
+from gradsleuth.records import key_of
+from gradsleuth.records.experiments import Answer, Failed, Follow, Lost
+from gradsleuth.records.training import TRAINING, Remedy, Suspicion, Training
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
 

@@ -9,20 +9,20 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from gradsleuth import thresholds
+from gradsleuth.config.axes import changes_of
 from gradsleuth.diagnosis import inspection, pairs
+from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
-from gradsleuth.diagnosis.parting.reference import Program
-from gradsleuth.diagnosis.subject import Subject, Wishes
+from gradsleuth.diagnosis.subject import DiagnosisOptions, Subject
 from gradsleuth.diagnosis.training import Follower
-from gradsleuth.plan.axes import changes_of
-from gradsleuth.plan.study import Place
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import DRAWS_IN_FUNCTIONS, MORE_STEPS, SETS_A_SEED, PlannedRun, Script, Setting
-from gradsleuth.probe.records.experiments import Launch, Lost, RunOrder
-from gradsleuth.probe.worker.recording import cannot_apply
+from gradsleuth.records import DRAWS_IN_FUNCTIONS, MORE_STEPS, SETS_A_SEED, PlannedRun, Script, Setting
+from gradsleuth.records.experiments import Launch, Lost, RunOrder
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
+from gradsleuth.runner.forks.recording import cannot_apply
+from gradsleuth.scheduling.study import Place
 
 # Faults that the runs of a later round may take back.
 PROVISIONAL = ("zero_gradient", "mismatch")
@@ -32,10 +32,10 @@ _CHANGE_THE_COMPILER = {"mode", "determinism"}  # Keras gives up XLA under deter
 def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Subject | None:
     plan = stored.plan
     rows = [row for row in stored.rows[script.variant] if row.usable and Place.of(row.setting) == place]
-    wishes = Wishes(plan.thorough, plan.allow_unseeded)
+    options = DiagnosisOptions(plan.thorough, plan.allow_unseeded)
     if not rows:
         return None
-    subject = Subject(script, rows, plan.limits, stored.values, lab.ask, wishes)
+    subject = Subject(script, rows, plan.limits, stored.values, lab.ask, options)
     reference = next((one for one in plan.scripts if one.variant == plan.scenario.file.reference), script)
     if reference is not script:
         subject.programs = _program(stored, reference, place, lab), _program(stored, script, place, lab)

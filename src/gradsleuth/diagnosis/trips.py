@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.probe import arrays, thresholds
-from gradsleuth.probe.records import Site
-from gradsleuth.probe.records.evidence import COPY, DELIBERATE, TERM, Cuts, Detour, EarlyDetour, Evidence, Heading, Link
-from gradsleuth.probe.records.experiments import Failed, Nudge, ReadConstants, ReadTarget
+from gradsleuth.records import Site, arrays
+from gradsleuth.records.evidence import COPY, DELIBERATE, TERM, Cuts, Detour, EarlyDetour, Evidence, Heading, Link
+from gradsleuth.records.experiments import Failed, Nudge, ReadConstants, ReadTarget
 from gradsleuth.results.ledger import Ledger
 
 _LINES_TRIED = 4

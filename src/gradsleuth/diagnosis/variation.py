@@ -4,13 +4,13 @@ import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from gradsleuth.backends.tensorflow import traits
+from gradsleuth.config.sources import depends_on_hashes
 from gradsleuth.diagnosis import name_flow
 from gradsleuth.diagnosis.divergence import Divergence, first_difference
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.plan.sources import depends_on_hashes
-from gradsleuth.probe import traits
-from gradsleuth.probe.records import Site
-from gradsleuth.probe.records.evidence import Draw, Evidence, Link, Tensor, Trace
+from gradsleuth.records import Site
+from gradsleuth.records.evidence import Draw, Evidence, Link, Tensor, Trace
 from gradsleuth.results.rows import Group
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.probe.records import Site
-from gradsleuth.probe.records.evidence import Evidence, Reproducer
+from gradsleuth.records import Site
+from gradsleuth.records.evidence import Evidence, Reproducer
 from gradsleuth.results.findings import Finding
 from gradsleuth.results.rows import Row
 

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from gradsleuth.plan import scheduling
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.plan.study import LAUNCH_FOLDER, Study
+from gradsleuth.config.errors import InputError
+from gradsleuth.scheduling import snakemake_jobs
+from gradsleuth.scheduling.folder import ResultFolder
+from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
 
 USAGE_ERROR = 2
 
@@ -26,7 +26,7 @@ def refuse_unless_accepted(study: Study) -> None:
     """`gradsleuth check` has asked SLURM already."""
     try:
         if study.execution().cluster and LAUNCH_FOLDER not in os.environ:
-            scheduling.require_acceptance(study)
+            snakemake_jobs.require_acceptance(study)
     except InputError as error:
         refuse(error)
 
@@ -45,9 +45,9 @@ def summarise_at_exit(folder: ResultFolder) -> None:
 
 def report_what_finished(folder: ResultFolder, plans: list[str], why_missing: str | None = None) -> None:
     """Snakemake runs no rule that depends on a lost job, so the report with the gap is made here."""
+    from gradsleuth.aggregation.aggregate import write_results
     from gradsleuth.report.page import write_report
     from gradsleuth.results.rows import LOST
-    from gradsleuth.verdicts.aggregate import write_results
 
     try:
         # An earlier study's results must not pass for this one's.

@@ -15,10 +15,10 @@ from markupsafe import Markup
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from gradsleuth.probe import thresholds
+from gradsleuth import thresholds
+from gradsleuth.aggregation.details import ScriptDetails
+from gradsleuth.aggregation.training_curves import TrainingCurves
 from gradsleuth.results.findings import Agreement, ScriptResult
-from gradsleuth.verdicts.details import ScriptDetails
-from gradsleuth.verdicts.training_curves import TrainingCurves
 
 Scripts = list[tuple[ScriptResult, ScriptDetails]]
 

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import slug_of
-from gradsleuth.probe.store import write_atomically
+from gradsleuth.aggregation.diff import Diff
+from gradsleuth.config.errors import InputError
+from gradsleuth.records.store import write_atomically
 from gradsleuth.report import source
 from gradsleuth.results import phrases, summary
-from gradsleuth.verdicts.diff import Diff
+from gradsleuth.scheduling.study import slug_of
 
 _OURS = '<meta name="generator" content="gradsleuth">'
 

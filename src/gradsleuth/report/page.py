@@ -8,16 +8,16 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from gradsleuth.plan.axes import AXES
-from gradsleuth.plan.folder import ResultFolder
-from gradsleuth.probe.store import write_atomically
+from gradsleuth.aggregation import bug_report
+from gradsleuth.aggregation.details import Details, ScenarioDetails, ScriptDetails
+from gradsleuth.config.axes import AXES
+from gradsleuth.records.store import write_atomically
 from gradsleuth.report import figures, html
 from gradsleuth.report.figures import Figure
 from gradsleuth.report.survey_page import SurveyTable
 from gradsleuth.results import summary
 from gradsleuth.results.findings import Findings, ScriptResult
-from gradsleuth.verdicts import bug_report
-from gradsleuth.verdicts.details import Details, ScenarioDetails, ScriptDetails
+from gradsleuth.scheduling.folder import ResultFolder
 
 _SCENARIOS_WITH_FIGURES = 12
 _EMBEDDED_RUNS = 100_000

@@ -9,9 +9,9 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from gradsleuth.probe.records import Site
+from gradsleuth.aggregation.details import ScriptDetails
+from gradsleuth.records import Site
 from gradsleuth.results.findings import Finding
-from gradsleuth.verdicts.details import ScriptDetails
 
 _CONTEXT = 3
 _LONGEST_LINE = 400

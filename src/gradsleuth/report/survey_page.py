@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from gradsleuth.plan.axes import AXES
+from gradsleuth.aggregation import survey_table
+from gradsleuth.config.axes import AXES
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.survey.inputs import label
-from gradsleuth.verdicts import survey_table
 
 _ORDER = ("fault", "not_checked", "unsupported", "ok")
 

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from gradsleuth.plan.folder import ResultFolder
+from gradsleuth.aggregation import survey_table
+from gradsleuth.aggregation.details import Details
+from gradsleuth.aggregation.diff import Diff
 from gradsleuth.results import phrases, summary
 from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
-from gradsleuth.verdicts import survey_table
-from gradsleuth.verdicts.details import Details
-from gradsleuth.verdicts.diff import Diff
+from gradsleuth.scheduling.folder import ResultFolder
 
 _STYLES = {
     **dict.fromkeys(("fault", "first fault"), "bold red"),

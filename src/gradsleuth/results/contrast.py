@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import Observation
+from gradsleuth import thresholds
+from gradsleuth.records import Observation
 from gradsleuth.results import distance
 from gradsleuth.results.distance import Lookup
 from gradsleuth.results.findings import Distance

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradsleuth.probe import arrays
-from gradsleuth.probe.arrays import Array
-from gradsleuth.probe.records import Observation
+from gradsleuth.records import Observation, arrays
+from gradsleuth.records.arrays import Array
 from gradsleuth.results.findings import Distance
 
 Lookup = Callable[[str], list[Array] | None]

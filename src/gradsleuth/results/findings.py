@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from gradsleuth.probe.records import FORMAT, Site
-from gradsleuth.probe.records.evidence import Link
+from gradsleuth.records import FORMAT, Site
+from gradsleuth.records.evidence import Link
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
 

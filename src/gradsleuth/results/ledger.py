@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gradsleuth.probe.records import Site, key_of
+from gradsleuth.records import Site, key_of
 
 Status = Literal["checked", "partly_checked", "not_checked"]
 State = Literal["not_checked", "not_applicable", "checked", "found"]

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsleuth.plan.axes import AXES, device_kind
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import MORE_STEPS, Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
+from gradsleuth import thresholds
+from gradsleuth.config.axes import AXES, device_kind
+from gradsleuth.records import MORE_STEPS, Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
 LOST = "its job was lost; the same command does what is missing"

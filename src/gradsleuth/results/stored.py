@@ -5,12 +5,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from gradsleuth.plan.errors import InputError
-from gradsleuth.plan.study import Place, ScenarioPlan
-from gradsleuth.probe import arrays, store
-from gradsleuth.probe.arrays import Array
-from gradsleuth.probe.records import PlannedRun, Run, own_failure
+from gradsleuth.config.errors import InputError
+from gradsleuth.records import PlannedRun, Run, arrays, own_failure, store
+from gradsleuth.records.arrays import Array
 from gradsleuth.results.rows import LOST, Row, settle_outcomes
+from gradsleuth.scheduling.study import Place, ScenarioPlan
 
 _RUN = TypeAdapter(Run)
 

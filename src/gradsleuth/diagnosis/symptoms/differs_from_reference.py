@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gradsleuth.diagnosis import wording
-from gradsleuth.diagnosis.parting import reference
+from gradsleuth.diagnosis.compare import reference
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.records.evidence import Evidence
 from gradsleuth.results.ledger import Ledger
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.training import Follower, Trial
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe import thresholds
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
 

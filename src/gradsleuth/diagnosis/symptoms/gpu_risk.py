@@ -9,11 +9,11 @@ import yaml
 from gradsleuth.diagnosis import inspection, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.plan.environments import version_of
-from gradsleuth.probe.records import XLA_ON_A_GPU
-from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.records import XLA_ON_A_GPU
+from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
+from gradsleuth.scheduling.environments import version_of
 
 _KERNELS = yaml.load(resources.files("gradsleuth.diagnosis").joinpath("gpu_kernels.yaml").read_text(), yaml.BaseLoader)
 

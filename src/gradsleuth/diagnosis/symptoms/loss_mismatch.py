@@ -6,10 +6,10 @@ from gradsleuth.diagnosis import inspection
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.training import Follower
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import Observation
-from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Failed, JudgeLoss
-from gradsleuth.probe.records.training import Remedy, Suspicion
+from gradsleuth.records import Observation
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Failed, JudgeLoss
+from gradsleuth.records.training import Remedy, Suspicion
 from gradsleuth.results.ledger import Ledger
 
 _MESSAGES = {

@@ -9,7 +9,7 @@ from gradsleuth.diagnosis.attribution import Judgement
 from gradsleuth.diagnosis.pairs import Pair
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.contrast import Contrast
 from gradsleuth.results.findings import Comparison, Cure

@@ -6,8 +6,8 @@ from gradsleuth.diagnosis import shortcuts, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Failed, FindNonFinite
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Failed, FindNonFinite
 from gradsleuth.results import phrases
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger

@@ -6,9 +6,9 @@ from gradsleuth.diagnosis import trips, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import Observation
-from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Failed, FindCuts
+from gradsleuth.records import Observation
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Failed, FindCuts
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
 from gradsleuth.results.rows import Row

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis import inspection, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
 

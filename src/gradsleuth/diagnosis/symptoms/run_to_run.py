@@ -8,9 +8,9 @@ from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.training import Follower
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import SETS_A_SEED, Run, Setting
-from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Export, Failed, Follow, Lost, Rerun
+from gradsleuth.records import SETS_A_SEED, Run, Setting
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Export, Failed, Follow, Lost, Rerun
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
@@ -37,8 +37,8 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         yield from _only_in_our_modes(varying)
         return
     seeded = [group for group in subject.varying if group.first.setting["seed"] != "none"]
-    excused = subject.wishes.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in subject.own)
-    if excused and subject.repeats_when_seeded and not subject.wishes.thorough:
+    excused = subject.options.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in subject.own)
+    if excused and subject.repeats_when_seeded and not subject.options.thorough:
         yield _seeds_nothing(subject, varying)
         return
     # Seeded and unseeded runs may vary for different reasons, so each kind gets its own diagnosis.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe.records import Reset, Site
-from gradsleuth.probe.records.evidence import Evidence
+from gradsleuth.records import Reset, Site
+from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
 from gradsleuth.results.rows import Row

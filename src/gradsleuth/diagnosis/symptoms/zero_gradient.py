@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from gradsleuth import thresholds
 from gradsleuth.diagnosis import shortcuts, trips, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.probe import thresholds
-from gradsleuth.probe.records import Gradient, Observation
-from gradsleuth.probe.records.evidence import Evidence
-from gradsleuth.probe.records.experiments import Failed, FindDeadSignal
+from gradsleuth.records import Gradient, Observation
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Failed, FindDeadSignal
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
 from gradsleuth.results.rows import Row

@@ -1,0 +1,40 @@
+"""Holds a variant against what its scenario declares."""
+
+from gradsleuth.config.scenario import Expectation
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.results.findings import ExpectationResult
+from gradsleuth.results.rows import Row
+
+
+def _selected(expectation: Expectation, rows: list[Row]) -> set[str]:
+    when = expectation.when.given()
+    return {
+        row.id
+        for row in rows
+        if row.usable and all(any(row.has(axis, v) for v in values) for axis, values in when.items())
+    }
+
+
+def check(expected: list[Expectation], rows: list[Row], findings: list[Diagnosed]) -> list[ExpectationResult]:
+    results = []
+    for expectation in expected:
+        selected = _selected(expectation, rows)
+        shown = {finding.symptom for finding in findings if finding.run_ids & selected}
+        misses = [f"{symptom} was not found" for symptom in expectation.present if symptom not in shown]
+        misses += [f"{symptom} was found" for symptom in expectation.absent if symptom in shown]
+        results.append(
+            ExpectationResult(
+                when=expectation.when.given(),
+                present=expectation.present,
+                absent=expectation.absent,
+                result="not_tested" if not selected else "not_met" if misses else "met",
+                reason="; ".join(misses) if selected else "no such run took place",
+            )
+        )
+    return results
+
+
+def mark_unexpected(expected: list[Expectation], rows: list[Row], findings: list[Diagnosed]) -> None:
+    for finding in findings:
+        listed = any(finding.symptom in e.present and finding.run_ids & _selected(e, rows) for e in expected)
+        finding.unexpected = finding.severity == "fault" and not listed

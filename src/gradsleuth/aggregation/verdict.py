@@ -1,0 +1,182 @@
+"""Puts one script's findings together: merged, located, silenced where asked, and sorted."""
+
+import functools
+import linecache
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradsleuth.aggregation import coverage, expectations, timeline
+from gradsleuth.catalogue import SYMPTOMS
+from gradsleuth.diagnosis import diagnose, pairs
+from gradsleuth.diagnosis.diagnose import Diagnosis
+from gradsleuth.diagnosis.subject import RunDistance, Subject
+from gradsleuth.diagnosis.symptoms import mismatch
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records import Script, Site, digest_of, key_of
+from gradsleuth.results.findings import ScriptResult, Surveyed, Unchecked
+from gradsleuth.results.ledger import Ledger, status_of
+from gradsleuth.results.rows import Row
+from gradsleuth.results.stored import StoredScenario
+from gradsleuth.scheduling.study import ScenarioPlan, slug_of
+
+_INLINE_IGNORE = re.compile(r"#\s*gradsleuth:\s*ignore\[([^\]]*)\]", re.IGNORECASE)
+
+
+@dataclass
+class Verdict:
+    result: ScriptResult
+    findings: list[Diagnosed]  # Those of the result.
+    script: Script
+    rows: list[Row]
+    subjects: list[Subject]
+    distances: dict[str, RunDistance | None]
+    surveyed: list[Surveyed]
+
+    @property
+    def faults(self) -> list[Diagnosed]:
+        return [finding for finding in self.findings if finding.severity == "fault"]
+
+
+def judge(
+    stored: StoredScenario,
+    script: Script,
+    subjects: list[Subject],
+    by_place: list[Diagnosis],
+    more: Sequence[Diagnosis] = (),
+) -> Verdict:
+    """`by_place` has a diagnosis for each subject."""
+    plan, rows = stored.plan, stored.rows[script.variant]
+    variant = plan.scenario.file.variants[script.variant]
+    # A thorough study has the rows that its config names. What its diagnosis added are experiments.
+    listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
+    diagnoses = [*by_place, *more, *_across_places(subjects)]
+    found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
+    for finding in found:
+        locate(finding, plan, script)
+        _name_the_test(finding, rows)
+        if _matches(finding, plan.fail_on):
+            finding.severity = "fault"
+        finding.runs = sum(row.id in finding.run_ids for row in listed) or len(finding.run_ids)
+        finding.example_runs = [row.id for row in rows if row.id in finding.run_ids and not row.planned.repeat][:20]
+    found.sort(key=lambda finding: finding.severity != "fault")
+    ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
+    findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
+    endings = {(row.run.outcome, row.run.reason) for row in listed}
+    counted = listed + [row for row in rows if (row.run.outcome, row.run.reason) not in endings]
+    ledger = coverage.ledger_of_runs(counted) + coverage.ledger_of_settings(rows)
+    ledger += [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
+    for entry in (entry for entry in ledger if stored.why_missing in entry.reason):
+        entry.reason = stored.why_missing  # One cause, however many checks it stopped.
+    gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
+    measures = [subject.measures for subject in subjects]
+    comparisons = [comparison for one in measures for comparison in one.comparisons]
+    meant = any(finding.symptom == "differs_from_reference" for finding in ignored)
+    agreements = [one.agreement for one in measures if one.agreement and not meant]
+    result = ScriptResult(
+        scenario=plan.scenario.name,
+        variant=script.variant,
+        path=plan.shown_paths[script.variant],
+        status=status_of(ledger),
+        reason="; ".join(dict.fromkeys(reason for _, reason, _, _ in gaps)) or None,
+        unchecked=[_unchecked(stored, script, *gap) for gap in gaps],
+        findings=list(findings),
+        ignored=list(ignored),
+        expectations=expectations.check(variant.expect, rows, findings),
+        comparisons=comparisons,
+        agreement=max(agreements, key=lambda one: (bool(one.parting), bool(one.reason)), default=None),
+        oracle=[check for one in measures for check in one.oracle],
+        not_tested=coverage.not_tested(counted, comparisons) + coverage.spared(stored, rows),
+        coverage=coverage.described(stored, script, rows),
+        measured=[line for subject in subjects for line in coverage.all_well(subject)],
+        ledger=ledger,
+    )
+    if any(other.expect for other in plan.scenario.file.variants.values()):
+        expectations.mark_unexpected(variant.expect, rows, findings)
+    silenced = {finding.symptom for finding in ignored} - {finding.symptom for finding in findings}
+    by_subject = {subject: diagnosis.findings for subject, diagnosis in zip(subjects, by_place, strict=True)}
+    result.timeline, result.version_changes = timeline.build(rows, by_subject, silenced)
+    distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
+    result.outcomes = Counter(row.run.outcome for row in listed)
+    surveyed = [cell for diagnosis in more for cell in diagnosis.surveyed]
+    return Verdict(result, findings, script, listed, subjects, distances, surveyed)
+
+
+def _across_places(subjects: list[Subject]) -> list[Diagnosis]:
+    def compare(candidates: list[pairs.Pair], ledger: Ledger) -> Iterator[Diagnosed]:
+        ledger.not_applicable("the places have no setting in common")
+        return mismatch.judged([candidates] if candidates else [], ledger)
+
+    return [
+        diagnose.guarded("mismatch", subject, functools.partial(compare, candidates))
+        for subject, candidates in pairs.across_places(subjects)
+    ]
+
+
+def _unchecked(
+    stored: StoredScenario, script: Script, what: str, reason: str, file: str | None, line: int | None
+) -> Unchecked:
+    notebook = stored.plan.notebooks.get(script.variant)
+    if notebook and line and file == script.entry:
+        cell, line = notebook.locate(line)
+        return Unchecked(what=what, reason=reason, file=file.removesuffix(".py"), line=line, cell=cell)
+    return Unchecked(what=what, reason=reason, file=file, line=line)
+
+
+def merged(findings: list[Diagnosed]) -> list[Diagnosed]:
+    """One cause gives one finding, however many runs, steps and places show it."""
+    by_cause: dict[tuple[object, ...], Diagnosed] = {}
+    for finding in findings:
+        line = finding.site and (finding.site.file, finding.site.line)
+        where = {"rounding": None, "gpu_risk": finding.op}.get(finding.symptom, line)
+        first = by_cause.setdefault((finding.symptom, finding.cause, finding.severity, where), finding.model_copy())
+        first.run_ids = first.run_ids | finding.run_ids
+        first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause, first.facts)
+    return sorted(by_cause.values(), key=_rank)
+
+
+def _rank(finding: Diagnosed) -> tuple[bool, bool, int]:
+    return finding.severity != "fault", not finding.facts.get("likely_cause"), list(SYMPTOMS).index(finding.symptom)
+
+
+def _text_at(script: Script, site: Site) -> str:
+    if site.file in script.files:
+        return "".join(script.files[site.file].split("\n")[site.line - 1 : site.line])
+    return linecache.getline(str(Path(script.path).parent / site.file), site.line)
+
+
+def place(finding: Diagnosed, script: Script) -> None:
+    if finding.site:
+        finding.file, finding.line, finding.layer = finding.site.file, finding.site.line, finding.site.layer
+        finding.code = _text_at(script, finding.site).strip() or None
+
+
+def locate(finding: Diagnosed, plan: ScenarioPlan, script: Script) -> None:
+    place(finding, script)
+    notebook = plan.notebooks.get(script.variant)
+    if notebook and finding.line and finding.file == script.entry:
+        finding.file = script.entry.removesuffix(".py")
+        finding.cell, finding.line = notebook.locate(finding.line)
+    mark = digest_of(finding.cause, finding.severity, finding.file, finding.cell, finding.line, finding.op)[:6]
+    finding.id = f"{slug_of(plan.scenario.name)}--{slug_of(script.variant)}--{finding.symptom}-{mark}"
+
+
+def _name_the_test(finding: Diagnosed, rows: list[Row]) -> None:
+    key = key_of(finding.at)
+    finding.test = (
+        next((seen.test for row in rows for seen in row.observations.values() if seen.key == key), "") or None
+    )
+    finding.message += f", in {finding.test}" if finding.test else ""
+
+
+def is_ignored(finding: Diagnosed, script: Script, patterns: list[str]) -> bool:
+    for site in filter(None, [finding.site, *finding.related]):
+        for listed in _INLINE_IGNORE.findall(_text_at(script, site)):
+            patterns = patterns + [word.strip().lower() for word in listed.split(",")]
+    return _matches(finding, patterns)
+
+
+def _matches(finding: Diagnosed, patterns: list[str]) -> bool:
+    return finding.symptom in patterns or f"{finding.symptom}:{finding.cause}" in patterns

@@ -1,0 +1,1 @@
+"""From a trajectory to evidence, with NumPy alone."""

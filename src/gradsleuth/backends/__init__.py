@@ -1,0 +1,1 @@
+"""One folder for each framework that a script may use."""

@@ -1,0 +1,189 @@
+"""Gets gradients out of `tf.function` graphs and XLA programs."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, Callable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from ....records import Gap, Placement
+from ....records.arrays import Array
+from .. import traits
+from ..compat import graphs, tensors
+from ..hooks.events import CompiledCall, ModelSaved
+from ..hooks.patching import Hooks
+from .observer import Observer
+from .request import Fetches, Request, fetches_of, read
+from .tapes import Tapes
+
+_RING_BYTES = 32_000_000
+_RING_SLOTS = 256
+_UNKNOWN_SIZE = 2**18  # Room for a tensor whose shape XLA learns only when it compiles.
+_MAX_RANK = 8
+
+
+class CompiledGradients:
+    def __init__(self, hooks: Hooks, observer: Observer, tapes: Tapes, confirm_placement: bool) -> None:
+        self._observer = observer
+        self._tapes = tapes
+        self._rings: list[_Ring] = []
+        self._graphs = itertools.count(1)
+        self._unplaced = self._saving = False
+        self._confirm_placement = confirm_placement
+        self._partitions: Callable[[], list[Any]] | None = None  # Of the call that is running, until they are read.
+        hooks.around(CompiledCall, self._call)
+        hooks.around(ModelSaved, self._save)
+
+    def capture(self, request: Request) -> None:
+        """Add the ops that report this gradient each time its graph runs."""
+        if self._saving:
+            return  # A saved model must not call back into this process.
+        self._observer.built(request)
+        if not any(op in traits.GO_BY_THE_DATA for op in graphs.op_types(tensors.current_graph())):
+            request.plain_graph = next(self._graphs)
+        if request.executed == "xla":
+            self._rings.append(_Ring(request))
+            return
+        fetches = fetches_of(request.call)
+        extra = self._observer.also_wanted(request)
+        self._unplaced = self._confirm_placement
+
+        def report(*fetched: Any) -> bool:
+            step = self._observer.next_step(request)
+            if step:
+                with self._observer.guarded(request):
+                    self._note_placement()  # A call that loops may never return.
+                    values = [np.asarray(value) for value in fetched]
+                    more = dict(zip(map(tensors.key_of, extra), values[len(fetches.tensors) :]))
+                    self._observer.record(request, step, fetches.rebuild(values), "", more)
+            return True
+
+        tf.numpy_function(report, fetches.tensors + extra, tf.bool)
+
+    def _call(self, event: CompiledCall) -> Iterator[None]:
+        for tape in self._tapes.recording:
+            tape.compiled_calls.add("xla" if event.xla else "graph")
+        if self._unplaced:
+            self._unplaced = False
+            with graphs.collecting_partitions() as self._partitions:
+                yield
+                self._note_placement()
+        else:
+            yield
+        for ring in self._rings:
+            with self._observer.guarded(ring.request), tensors.our_work():
+                ring.drain(self._observer)
+
+    def _note_placement(self) -> None:
+        partitions, self._partitions = self._partitions, None
+        device = graphs.device_of_gradient_ops(partitions()) if partitions else ""
+        if device:
+            self._observer.journal.add(Placement(device))
+
+    def _save(self, event: ModelSaved) -> Iterator[None]:
+        event.also_keep += [variable for ring in self._rings for variable in ring.variables]
+        self._saving = True
+        yield
+        self._saving = False
+
+
+class _Ring:
+    """XLA cannot call Python, so gradients go to variables, which are read after each call.
+
+    There is a slot per step, because one call may loop. XLA refuses a change of shape, so the
+    tensors of each dtype are flattened, padded and joined.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        call = request.call
+        gradients = [None if gradient is None else _dense_unless_static(gradient) for gradient in call.gradients]
+        self._fetches = Fetches(gradients, [read(s) for s in call.sources], [read(t) for t in call.targets])
+        parts = [tf.convert_to_tensor(tensor) for tensor in self._fetches.tensors]
+        self._layout = [(part.dtype, _room(part), _static(part)) for part in parts]
+        shapes = [
+            tf.pad(tf.shape(p, tf.int64), [[0, _MAX_RANK - tf.rank(p)]], constant_values=-1)
+            for p in parts
+            if not _static(p)
+        ]
+        rows: dict[Any, list[Any]] = {}
+        for part, (dtype, room, _) in zip(parts, self._layout):
+            rows.setdefault(_stored_as(dtype), []).append(tf.cast(_padded(part, room), _stored_as(dtype)))
+        rows.setdefault(tf.int64, []).extend(shapes)
+        for dtype, pieces in rows.items():  # A row must not be empty.
+            pieces.append(tf.zeros(1, dtype))
+        widths = {dtype: sum(int(piece.shape[0]) for piece in pieces) for dtype, pieces in rows.items()}
+        self._slots = max(
+            1, min(_RING_SLOTS, _RING_BYTES // sum(dtype.size * width for dtype, width in widths.items()))
+        )
+        self._read = 0
+        self._count = graphs.side_variable([], tf.int64)
+        self._stores = {dtype: graphs.side_variable([self._slots, width], dtype) for dtype, width in widths.items()}
+        slot = tf.reshape(self._count % self._slots, [1, 1])
+        for dtype, pieces in rows.items():
+            self._stores[dtype].scatter_nd_update(slot, tf.concat(pieces, 0)[None])
+        self._count.assign_add(1)
+
+    @property
+    def variables(self) -> list[Any]:
+        return [self._count, *self._stores.values()]
+
+    def drain(self, observer: Observer) -> None:
+        written = int(tensors.to_numpy(self._count.value()))
+        if written == self._read:
+            return
+        stores = {dtype: tensors.to_numpy(variable.value()) for dtype, variable in self._stores.items()}
+        first, self._read = self._read, written
+        for index in range(first, written):
+            step = observer.next_step(self.request)
+            if step and index < written - self._slots:
+                lost = f"could not observe all but the last {self._slots} steps of a loop inside one XLA call"
+                observer.journal.add(Gap(lost, self.request.site))
+            elif step:
+                row = {dtype: store[index % self._slots] for dtype, store in stores.items()}
+                # XLA runs a program on one device, and refuses variables that live on another.
+                device = tensors.kind_of_device(self._count.device)
+                observer.record(self.request, step, self._fetches.rebuild(self._unpack(row)), device)
+
+    def _unpack(self, row: dict[Any, Array]) -> list[Array]:
+        def take(dtype: Any, count: int) -> Array:
+            taken, row[dtype] = row[dtype][:count], row[dtype][count:]
+            return taken
+
+        flats = [
+            take(_stored_as(dtype), room).astype(dtype.as_numpy_dtype, copy=False) for dtype, room, _ in self._layout
+        ]
+        parts = []
+        for flat, (_, room, static) in zip(flats, self._layout):
+            shape = static[0] if static else [int(size) for size in take(tf.int64, _MAX_RANK) if size >= 0]
+            size = int(np.prod(shape))
+            if size > room:
+                raise ValueError(f"it has an unknown shape under XLA, and more than {room} entries")
+            parts.append(flat[:size].reshape(shape))
+        return parts
+
+
+def _static(tensor: Any) -> tuple[list[int]] | None:
+    return (tensor.shape.as_list(),) if tensor.shape.is_fully_defined() else None
+
+
+def _room(tensor: Any) -> int:
+    return int(tensor.shape.num_elements()) if _static(tensor) else _UNKNOWN_SIZE
+
+
+def _stored_as(dtype: Any) -> Any:
+    return dtype if tensors.is_float(dtype) else tf.int64  # int32 variables cannot live on a GPU.
+
+
+def _padded(tensor: Any, room: int) -> Any:
+    flat = tf.reshape(tensor, [-1])
+    if not _static(tensor):
+        flat = tf.concat([flat, tf.zeros([room], flat.dtype)], 0)[:room]
+    return tf.reshape(flat, [room])
+
+
+def _dense_unless_static(gradient: Any) -> Any:
+    sliced = isinstance(gradient, tf.IndexedSlices)
+    return tf.convert_to_tensor(gradient) if sliced and not _static(gradient.values) else gradient

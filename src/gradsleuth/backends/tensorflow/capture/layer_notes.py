@@ -1,0 +1,88 @@
+"""Notes which penalties a backward pass reaches, and which layers run in inference mode under a tape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from ....records.trajectory import History, ModalLayer, Penalty
+from ..compat import holders, tensors
+from ..hooks.events import RunEnding
+from ..hooks.patching import Hooks
+from ..hooks.training_events import ModalLayerRan, PenaltiesRead, PenaltyComputed, PenaltyDeclared
+from .sites import Sites
+from .weights import Weights
+
+
+class LayerNotes:
+    def __init__(self, hooks: Hooks, sites: Sites, weights: Weights, history: History) -> None:
+        self._sites = sites
+        self._weights = weights
+        self._history = history
+        self._declared: dict[int, tuple[Any, Penalty]] = {}
+        self._penalised: list[tuple[Penalty, Any]] = []  # Keras may give a variable its value only later.
+        self._added: dict[int, tuple[Any, Penalty]] = {}
+        self._modal: dict[int, tuple[Any, ModalLayer]] = {}
+        self._penalties_read = False
+        hooks.listen(PenaltyDeclared, self._declare)
+        hooks.listen(PenaltyComputed, self._computed)
+        hooks.listen(PenaltiesRead, self._read)
+        hooks.listen(ModalLayerRan, self._ran)
+        hooks.listen(RunEnding, self._measure)
+
+    def _declare(self, event: PenaltyDeclared) -> None:
+        if id(event.regularizer) not in self._declared:
+            penalty = Penalty(f"the {type(event.regularizer).__name__} regulariser", self._sites.here(), [])
+            self._declared[id(event.regularizer)] = event.regularizer, penalty
+        self._penalised.append((self._declared[id(event.regularizer)][1], event.variable))
+
+    def _computed(self, event: PenaltyComputed) -> None:
+        if not isinstance(event.value, tf.Tensor):
+            return
+        if not event.added and id(event.maker) in self._declared:
+            event.value = _marked(event.value, self._declared[id(event.maker)][1])
+        elif event.added and self._weights.under_a_tape and id(event.maker) not in self._added:
+            with tensors.our_work():
+                block = self._weights.all_of(w for layer in holders.running_layers() for w in holders.trainable(layer))
+                value = float(tf.reduce_sum(event.value)) if tensors.is_eager(event.value) else None
+            name, block = "the added loss", list(dict.fromkeys(block))
+            self._added[id(event.maker)] = event.maker, Penalty(name, self._sites.here(), block, value=value)
+
+    def _read(self, _: PenaltiesRead) -> None:
+        self._penalties_read = True
+
+    def _ran(self, event: ModalLayerRan) -> None:
+        layer = event.layer
+        if not self._weights.under_a_tape or isinstance(event.training, tf.Tensor) or not getattr(layer, "rate", 1):
+            return
+        if id(layer) not in self._modal:
+            with tensors.our_work():
+                owners = [layer] if layer.weights else holders.running_layers()
+                block = next(filter(None, (holders.trainable(owner) for owner in owners if holders.listed(owner))), [])
+            noted = ModalLayer(layer.name, self._sites.innermost(), self._weights.all_of(block))
+            self._modal[id(layer)] = layer, noted
+            self._history.modal_layers.append(noted)
+        self._modal[id(layer)][1].trained |= bool(event.training)
+
+    def _measure(self, _: RunEnding) -> None:
+        # An added loss need not depend on a weight, so a backward pass that misses it proves nothing.
+        if not self._penalties_read:
+            self._history.penalties += [penalty for _, penalty in self._added.values()]
+        for penalty, variable in self._penalised:
+            penalty.weights += self._weights.all_of([variable])
+        for regularizer, penalty in self._declared.values():
+            variables = [self._weights.variable(weight) for weight in penalty.weights]
+            live = [variable for variable in variables if tensors.is_eager(getattr(variable, "_handle", None))]
+            if live and not penalty.reached:
+                with tensors.our_work(), tensors.eagerly():
+                    penalty.value = sum(float(regularizer(variable.read_value())) for variable in live)
+                self._history.penalties.append(penalty)
+
+
+def _marked(value: Any, penalty: Penalty) -> Any:
+    def backward(upstream: Any) -> Any:
+        penalty.reached = True
+        return upstream
+
+    return tf.custom_gradient(lambda given: (tf.identity(given), backward))(value)

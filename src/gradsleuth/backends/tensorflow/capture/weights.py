@@ -1,0 +1,174 @@
+"""Knows each variable of a run: where it was made, who lists it, and whether it moves."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from typing import Any, Iterable, Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from ....records import Site, arrays
+from ....records.arrays import Array
+from ....records.trajectory import Weight
+from ..compat import holders, tensors
+from ..hooks.patching import Hooks
+from ..hooks.training_events import (
+    TrainableSet,
+    VariableMade,
+    VariableRead,
+    VariableWritten,
+    WeightAdded,
+    WeightsListed,
+)
+from ..step.model import tick
+from .sites import Sites
+from .tapes import Tapes
+
+_SAMPLE = 256
+_NAMELESS = re.compile(r"[vV]ariable(_\d+)?")
+
+
+def sample(array: Array) -> Array:
+    """A real copy, so that the whole array can be freed."""
+    taken = np.array(arrays.computable(arrays.sample(np.asarray(array), _SAMPLE)))
+    return taken.view(taken.real.dtype) if taken.dtype.kind == "c" else taken
+
+
+class Weights:
+    def __init__(self, hooks: Hooks, sites: Sites, known: list[Weight]) -> None:
+        self.known = known
+        self._sites = sites
+        self._tapes = Tapes(hooks, sites)
+        self._by_id: dict[int, Weight] = {}
+        self._variables: dict[Weight, Any] = {}  # Weak references.
+        self._made_by: dict[Weight, set[int]] = {}
+        self._listings: dict[int, tuple[Any, set[Weight], Site | None]] = {}
+        self._deferred: list[tuple[Any, Site | None]] = []
+        hooks.listen(WeightAdded, self._added)
+        hooks.listen(VariableMade, self._made)
+        hooks.listen(VariableWritten, self._written)
+        hooks.listen(VariableRead, self._read)
+        hooks.listen(WeightsListed, self._listed)
+        hooks.around(TrainableSet, self._trainable_set)
+
+    @property
+    def under_a_tape(self) -> bool:
+        return bool(self._tapes.recording)
+
+    def of(self, item: Any) -> Weight | None:
+        """None for a plain tensor."""
+        variable = tensors.tf_variable(item)
+        if variable is None:
+            return None
+        variable = holders.whole(variable)
+        weight = self._by_id.get(id(variable))
+        if weight is None or self.variable(weight) is not variable:
+            shape = tf.TensorShape(variable.shape)
+            sizes = tuple(size or 1 for size in shape.as_list()) if shape.rank else ()
+            weight = self._by_id[id(variable)] = Weight(len(self.known), variable.name.split(":")[0], sizes)
+            self._variables[weight] = weakref.ref(variable)
+            self.known.append(weight)
+        weight.name, weight.trainable = getattr(item, "path", weight.name), bool(item.trainable)
+        return weight
+
+    def all_of(self, items: Iterable[Any]) -> list[Weight]:
+        return [weight for weight in map(self.of, items) if weight]
+
+    def variable(self, weight: Weight) -> Any:
+        """None once the script has let go of it."""
+        return self._variables[weight]()
+
+    def read(self, weights: Iterable[Weight]) -> None:
+        """Notes their present values. Those of a v1 graph are in its session."""
+        for weight in weights:
+            value = self._value(weight)
+            if value is not None:
+                weight.has(value)
+
+    def _value(self, weight: Weight) -> Array:
+        variable = self.variable(weight)
+        variable = getattr(variable, "_primary", variable)
+        if variable is None or not tensors.is_eager(getattr(variable, "_handle", None)):
+            return None
+        with tensors.our_work(), tensors.eagerly():
+            return sample(tensors.to_numpy(variable.read_value())) if tensors.is_float(variable.dtype) else None
+
+    def _added(self, event: WeightAdded) -> None:
+        if tensors.tf_variable(event.variable) is None:
+            self._deferred.append((event.variable, self._sites.here()))
+
+    def _place_deferred(self) -> None:
+        """At the line of their layer, not at the later one that gave them values."""
+        deferred, self._deferred = self._deferred, []
+        for variable, site in deferred:
+            weight = self.of(variable)
+            if weight is None:
+                self._deferred.append((variable, site))
+            elif site:
+                weight.site, weight.by_layer = site, bool(site.layer)
+
+    def _made(self, event: VariableMade) -> None:
+        weight = self.of(event.variable)
+        if weight:
+            makers = holders.running_layers()
+            weight.site, weight.born, weight.in_tape = self._sites.here(), tick(), self.under_a_tape
+            weight.by_layer = bool(weight.site and weight.site.layer)
+            weight.initial = self._value(weight) if weight.trainable else None
+            self._made_by[weight] = {id(maker) for maker in makers if getattr(maker, "trainable", True)}
+
+    def _written(self, event: VariableWritten) -> None:
+        weight = self.of(event.variable) if event.variable.trainable else None
+        if weight and weight.first is not None:
+            weight.written_at, weight.unread = weight.written_at or self._sites.innermost(), True
+
+    def _read(self, event: VariableRead) -> None:
+        weight = self._by_id.get(id(event.variable))
+        if weight and self.variable(weight) is event.variable:
+            weight.unread = False
+
+    def _listed(self, event: WeightsListed) -> None:
+        self._place_deferred()
+        listing = weakref.ref(event.owner), set(self.all_of(event.weights)), self._sites.innermost()
+        self._listings[id(event.owner)] = listing
+        for weight in listing[1]:
+            weight.listed = True
+
+    def _trainable_set(self, event: TrainableSet) -> Iterator[None]:
+        def trainable() -> set[Weight]:
+            with tensors.our_work():
+                return set(self.all_of(holders.trainable(event.layer)))
+
+        before = trainable()
+        yield
+        after, site = trainable(), self._sites.innermost()
+        with tensors.our_work():
+            for weight in () if event.layer.trainable else self.all_of(holders.listed(event.layer)):
+                weight.thawed_at = None
+        for weight in before - after:
+            weight.frozen_at = site
+        for weight in after - before:
+            weight.frozen_at, weight.thawed_at = None, site
+
+    def explain_absence(self, others: list[Weight], sources: set[Weight]) -> None:
+        """Marks those that the script could not have seen in the list that it differentiates against."""
+        owners = [(owner(), listing, site) for owner, listing, site in self._listings.values()]
+        seen = {weight for _, listing, _ in owners for weight in listing}
+        unseen = {weight for weight in others if weight not in seen}
+        for owner, listing, site in owners if unseen else ():
+            if owner is None or not listing <= sources:
+                continue
+            for weight in unseen.intersection(self.all_of(holders.trainable(owner))):
+                weight.missed_at = site
+            hidden, parts = unseen.difference(self.all_of(holders.listed(owner))), set()
+            for attribute, part in holders.held(owner):
+                parts.add(id(part))
+                held = self.of(part)
+                if held and held in hidden:
+                    held.hidden_in = type(owner).__name__
+                if held and _NAMELESS.fullmatch(held.name):
+                    held.name = attribute
+            for weight in hidden:
+                if parts & self._made_by.get(weight, set()) and not weight.frozen_at:
+                    weight.hidden_in = type(owner).__name__

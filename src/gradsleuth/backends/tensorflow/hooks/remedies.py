@@ -1,0 +1,220 @@
+"""Cures that can be applied to a script from outside, for a run that shows whether they work."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any, Callable, Iterator
+
+import tensorflow as tf
+from tensorflow.python.eager import backprop
+from tensorflow.python.ops import gen_nn_ops, gradients_util, nn_impl
+
+from .... import thresholds
+from ....records.training import Remedy
+from ..compat import holders, tensors
+from . import keras_hooks
+from .patching import Hooks, Wrapper
+from .training_events import Fitting, OptimizerMade, Update
+
+IsChosen = Callable[[Any], bool]  # Whether a variable is one of the remedy's weights.
+
+_PLAIN_RATE = 0.01  # For a weight that is trained in a script that has no optimizer to copy.
+_TINY = 1e-30
+
+
+def _change_gradients(hooks: Hooks, change: Callable[[list[Any]], list[Any]]) -> None:
+    def changed(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        flat = tf.nest.flatten(result)
+        present = [gradient for gradient in flat if gradient is not None]
+        if tensors.is_our_work() or not present:
+            return result
+        new = iter(change(present))
+        return tf.nest.pack_sequence_as(result, [None if gradient is None else next(new) for gradient in flat])
+
+    hooks.wrap(backprop.GradientTape, "gradient")(changed)
+
+    @hooks.wrap(gradients_util, "_GradientsHelper")
+    def _(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        # The gradients of loops and conds are built with this too.
+        nested = tensors.current_graph().building_function or kwargs.get("src_graph") is not None
+        return original(*args, **kwargs) if nested else changed(original, *args, **kwargs)
+
+
+def _clip(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    _change_gradients(hooks, lambda gradients: list(tf.clip_by_global_norm(gradients, remedy.amount)[0]))
+
+
+def _scale_gradients(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    _change_gradients(hooks, lambda gradients: [tf.convert_to_tensor(g) * remedy.amount for g in gradients])
+
+
+def _scale_steps(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    """Takes back most of each update, which is a smaller rate whatever the optimizer and its schedule."""
+
+    def update(event: Update) -> Iterator[None]:
+        with tensors.our_work():
+            variables = [tensors.tf_variable(variable) for variable in event.variables]
+            before = [tf.identity(variable) + 0 for variable in variables]
+        yield
+        with tensors.our_work():
+            for variable, value in zip(variables, before):
+                variable.assign(value + remedy.amount * (variable - value))
+
+    def made(event: OptimizerMade) -> None:
+        """In a v1 graph nothing would run our ops, so the rate itself changes."""
+        own = vars(event.optimizer) if tensors.how_it_executes() == "session" else {}
+        rates = own.get("_hyper", own)
+        for name in {"lr", "_lr", "learning_rate", "_learning_rate"}.intersection(rates):
+            if id(rates[name]) not in scaled:
+                rates[name] = rates[name] * remedy.amount
+                scaled[id(rates[name])] = rates[name]
+
+    scaled: dict[int, Any] = {}
+    hooks.around(Update, lambda event: iter(()) if tensors.how_it_executes() == "session" else update(event))
+    hooks.listen(OptimizerMade, made)
+
+
+def _keep_optimizer(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+    kept: list[Any] = []
+
+    def update(event: Update) -> Iterator[None]:
+        if any(map(is_chosen, event.variables)):
+            kept.append(event.optimizer)
+            if type(event.optimizer) is type(kept[0]):
+                rate = getattr(event.optimizer, "learning_rate", None)
+                if event.optimizer is not kept[0] and tensors.tf_variable(rate) is not None:
+                    with tensors.our_work():
+                        kept[0].learning_rate.assign(rate)
+                event.optimizer = kept[0]
+            del kept[1:]
+        yield
+
+    hooks.around(Update, update)
+
+
+def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+    """With a copy of the script's latest optimizer, since its own refuses a variable that it was not built for."""
+    latest: list[Any] = []
+    copies: dict[tuple[int, ...], Any] = {}
+    in_graphs: list[Any] = []
+
+    def descend(gradients: list[Any], variables: list[Any]) -> None:
+        key = tuple(map(id, variables))
+        if key not in copies and latest:
+            with tf.init_scope():
+                copies[key] = latest[-1].from_config(latest[-1].get_config())
+                getattr(copies[key], "build", list)(variables)
+        pairs = [(gradient, variable) for gradient, variable in zip(gradients, variables) if gradient is not None]
+        if pairs and key in copies:
+            copies[key].apply_gradients(pairs)
+        for gradient, variable in () if key in copies else pairs:
+            variable.assign_sub(_PLAIN_RATE * tf.convert_to_tensor(gradient))
+
+    @hooks.wrap(backprop.GradientTape, "gradient")
+    def _(original: Wrapper, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        missing = [] if tensors.is_our_work() else list(filter(is_chosen, tape.watched_variables()))
+        if not missing:
+            return original(tape, target, sources, *args, **kwargs)
+        asked, more = original(tape, target, [sources, missing], *args, **kwargs)
+        with tensors.our_work():
+            descend(more, missing)
+        return asked
+
+    def update(event: Update) -> Iterator[None]:
+        """The first Keras takes the gradients itself, of whichever variables it is given."""
+        if all(gradient is None for gradient in event.gradients):
+            event.variables += [
+                v for v in tf.compat.v1.trainable_variables() if is_chosen(v) and id(v) not in in_graphs
+            ]
+            in_graphs.extend(map(id, event.variables))
+        yield
+
+    def made(event: OptimizerMade) -> None:
+        if hasattr(event.optimizer, "from_config") and not hasattr(event.optimizer, "inner_optimizer"):
+            latest[:] = [event.optimizer]
+
+    hooks.listen(OptimizerMade, made)
+    hooks.around(Update, update)
+
+
+def _thaw_for_own_fit(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+    def fitting(event: Fitting) -> Iterator[None]:
+        model = event.model
+        with tensors.our_work():
+            if not model.built or holders.trainable(model) or not any(map(is_chosen, holders.listed(model))):
+                return
+            model.trainable = True
+        yield
+        with tensors.our_work():
+            model.trainable = False
+
+    hooks.around(Fitting, fitting)
+
+
+def _as_logits(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    """Tells the cross-entropies of Keras that they get logits."""
+
+    def on_logits(original: Wrapper, target: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs.pop("from_logits", None)
+        return original(target, output, True, *args[1:], **kwargs)
+
+    def patch(module: ModuleType) -> None:
+        names = [f"{kind}_crossentropy" for kind in ("binary", "categorical", "sparse_categorical")]
+        if hasattr(module, names[0]) and module.__name__ not in ("keras.src.backend", "keras.backend.common"):
+            hooks.wrap(module, *names)(on_logits)
+
+    hooks.when_imported("keras.src.ops", patch)
+    for root in keras_hooks.ROOTS:
+        # Keras 3 has its functions in `ops`, and a `keras.backend` without them.
+        hooks.when_imported(f"{root}.backend", patch)
+
+
+def _undo_squashing(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    """Gives a loss on logits the logits behind the probabilities that it got."""
+
+    def logs(values: Any) -> Any:
+        sums_to_one = tf.reduce_all(tf.abs(tf.reduce_sum(values, -1) - 1) < thresholds.SUMS_TO_ONE)
+        return _either(sums_to_one & tf.reduce_all(values >= 0), tf.math.log(tf.maximum(values, _TINY)), values)
+
+    def odds(values: Any) -> Any:
+        inside = tf.clip_by_value(values, 1e-7, 1 - 1e-7)
+        return _either(tf.reduce_all((values >= 0) & (values <= 1)), tf.math.log(inside / (1 - inside)), values)
+
+    def softmax_loss(original: Wrapper, features: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(logs(features), *args, **kwargs)
+
+    def sigmoid_loss(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        if "logits" in kwargs:
+            kwargs["logits"] = odds(tf.convert_to_tensor(kwargs["logits"]))
+        return original(*args, **kwargs)
+
+    fused = "softmax_cross_entropy_with_logits", "sparse_softmax_cross_entropy_with_logits"
+    hooks.wrap(gen_nn_ops, *fused)(softmax_loss)
+    plain = nn_impl.sigmoid_cross_entropy_with_logits
+    for module in {nn_impl, tf.nn, tf.compat.v1.nn, sys.modules["tensorflow.python.ops.nn"]}:
+        if getattr(module, "sigmoid_cross_entropy_with_logits", None) is plain:
+            hooks.wrap(module, "sigmoid_cross_entropy_with_logits")(sigmoid_loss)
+
+
+def _either(condition: Any, first: Any, second: Any) -> Any:
+    weight = tf.cast(condition, first.dtype)
+    return weight * first + (1 - weight) * second
+
+
+def _resource_variables(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    tf.compat.v1.enable_resource_variables()
+
+
+REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
+    "clip": _clip,
+    "scale_gradients": _scale_gradients,
+    "scale_steps": _scale_steps,
+    "keep_optimizer": _keep_optimizer,
+    "train_too": _train_too,
+    "thaw": _thaw_for_own_fit,
+    "as_logits": _as_logits,
+    "undo_squashing": _undo_squashing,
+    "resource_variables": _resource_variables,
+}

@@ -1,0 +1,145 @@
+"""Connects the hooks, and routes each gradient call to the way of observing it that suits how it executes."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterator
+
+from ...records import DRAWS_IN_FUNCTIONS, Ending, Limits, summary_of_devices
+from ...records.journal import Journal
+from .capture.backward import BackwardPasses
+from .capture.compiled import CompiledGradients
+from .capture.graph_failures import GraphFailures
+from .capture.observer import Observer
+from .capture.phases import Phases
+from .capture.recorder import Recorder, Tracing
+from .capture.request import Request, Requests, fetches_of
+from .capture.sites import Sites
+from .capture.staging import NotStageable, Stager
+from .capture.steps import Steps
+from .capture.tapes import Tapes
+from .compat import graphs, op_calls, tensors
+from .hooks import equal_draws, functions, gradient_calls, keras_hooks
+from .hooks.events import FunctionDrew, GradientCall
+from .hooks.patching import Hooks
+from .v1 import session_hooks
+from .v1.resets import ResetWatcher
+from .v1.session_runs import SessionGradients
+
+
+def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: str, on_gpu: bool) -> None:
+    """Observe the gradients in this mode, and no more."""
+    tapes, stager = Tapes(hooks, sites), None
+    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    if mode in ("graph", "xla", "session"):
+        recorder = Recorder(hooks, sites, tapes, None, lambda: observer.near_window)
+        stager = Stager(mode, Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)))
+    _Router(hooks, sites, tapes, observer, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
+    hooks.listen(FunctionDrew, lambda _: journal.notice(DRAWS_IN_FUNCTIONS))
+    equal_draws.install(hooks, replace=limits.equal_draws)
+    if mode in ("eager", "session"):
+        functions.run_functions_eagerly(hooks)
+    if mode in ("graph", "xla"):
+        _force_jit(hooks, sites, mode == "xla")
+        # Not inside a custom gradient, where a library may rely on having a graph, as samplers do.
+        functions.inline_library_functions(
+            hooks, sites.is_users, lambda: bool(tapes.recording) and not recorder.thread.regions
+        )
+
+
+def trace(
+    hooks: Hooks,
+    journal: Journal,
+    sites: Sites,
+    limits: Limits,
+    tracing: Tracing,
+    compiled: bool,
+    op_by_op: Callable[[], bool],
+) -> Steps:
+    """Observe the gradients, and keep the ops behind them. Unless `compiled`, functions run op by op when asked."""
+    sites.follow_layers(hooks)
+    tapes = Tapes(hooks, sites)
+    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
+    _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
+    if limits.equal_draws:
+        equal_draws.install(hooks, replace=True)
+    if compiled and not tracing.keeps_xla:
+        _force_jit(hooks, sites, xla=False)  # XLA could not hand its intermediate values over.
+    if not compiled:
+        functions.run_functions_eagerly(hooks, op_by_op)
+        functions.interpret_concrete_functions(hooks, lambda: bool(tapes.recording))
+    return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites))
+
+
+def _force_jit(hooks: Hooks, sites: Sites, xla: bool) -> None:
+    functions.force_jit(hooks, xla, sites.is_users)
+    keras_hooks.force_jit(hooks, xla)
+
+
+class _Router:
+    def __init__(
+        self,
+        hooks: Hooks,
+        sites: Sites,
+        tapes: Tapes,
+        observer: Observer,
+        on_gpu: bool,
+        stager: Stager | None,
+        allows_sessions: bool,
+    ) -> None:
+        self._observer = observer
+        self._stager = stager
+        self._allows_sessions = allows_sessions
+        self._requests = Requests(sites, tapes)
+        self._compiled = CompiledGradients(hooks, observer, tapes, on_gpu)
+        self._sessions = SessionGradients(hooks, observer, ResetWatcher(observer, sites), on_gpu)
+        self._failures = GraphFailures(hooks, observer, self._sessions.running)
+        hooks.around(GradientCall, self._route)
+        gradient_calls.install(hooks)
+        functions.install(hooks)
+        session_hooks.install(hooks)
+        keras_hooks.publish_loss_scaling(hooks)
+
+    def _route(self, call: GradientCall) -> Iterator[None]:
+        ops_before = graphs.count_ops()
+        yield
+        if call.error:
+            call.gradients = [None] * len(call.sources)
+        with tensors.our_work():
+            if call.error and not all(hasattr(source, "dtype") for source in call.sources):
+                return  # It was refused before any backward pass began.
+            request = self._requests.describe(call)
+            self._observer.phases.gradient_taken()
+            self._failures.register(request, ops_before)
+            if call.error and not op_calls.lacks_a_gradient(call.error):  # That is a None, by other means.
+                self._observer.raised(request, call.error, self._observer.next_step(request))
+            elif request.executed == "eager":
+                self._eager(request)
+            elif request.executed != "session":
+                self._compiled.capture(request)
+            elif self._allows_sessions:
+                self._sessions.register(request)
+            else:
+                reason = "the script builds a v1 graph, which runs only in a session"
+                self._observer.journal.end(Ending("skipped", reason, whole_mode=True))
+
+    def _eager(self, request: Request) -> None:
+        step = self._observer.next_step(request)
+        if not step:
+            return
+        fetches = fetches_of(request.call)
+        values = fetches.rebuild([tensors.to_numpy(tensor) for tensor in fetches.tensors])
+        computed = [getattr(g, "values", g) for g in request.call.gradients if g is not None]
+        device, staged_seconds = summary_of_devices({tensors.device_of(gradient) for gradient in computed}), None
+        calls = sorted(request.tape.compiled_calls) if request.tape else []
+        span = self._stager.span(request) if self._stager else None
+        if self._stager and span:
+            try:
+                values.gradients, device, staged_seconds = self._stager.gradients(request, span)
+            except NotStageable as why:
+                reason = f"the script's gradient cannot be staged in this mode: {why}"
+                self._observer.journal.end(Ending("skipped", reason))
+            request.executed = self._stager.mode
+        elif calls:
+            request.executed = f"eager+{calls[-1]}"
+        self._observer.record(request, step, values, device, staged_seconds=staged_seconds)

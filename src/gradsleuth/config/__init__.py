@@ -1,0 +1,1 @@
+"""What users write: configs, scenarios, scripts and notebooks, read into checked models."""

@@ -1,1 +1,0 @@
-"""Configs and scenarios in, runs and jobs out."""

@@ -1,0 +1,214 @@
+"""One run: the script as `__main__`, in a process and a scratch folder of its own."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...backends.tensorflow.capture import gaps
+from ...backends.tensorflow.capture.sites import Sites
+from ...backends.tensorflow.hooks import loops, seeding
+from ...backends.tensorflow.hooks.events import RunEnding, SeedSet
+from ...backends.tensorflow.hooks.patching import Hooks, Wrapper
+from ...records import (
+    SETS_A_SEED,
+    Ending,
+    ImportsWith,
+    LeftOut,
+    NeedsMirror,
+    Setting,
+    from_tagged,
+    summary_of,
+    to_tagged,
+)
+from ...records.experiments import Launch, Reproduce
+from .. import imports
+from ..reads import reading, seccomp
+from ..reads.read_log import ReadLog
+from ..reads.supervisor import Supervisor
+from ..sandbox.confinement import Sandbox
+from . import journal, main_module, spawned
+from .journal import DISK_TROUBLE, JournalFile
+
+_LAUNCHER = str(Path(__file__).resolve().parents[1] / "launch.py")
+_PACKAGE = str(Path(__file__).resolve().parents[2])
+_LAUNCH_FILE = "launch.json"
+
+
+def main(folder: str) -> None:
+    """The entry of a cold run."""
+    try:
+        Child(from_tagged(Path(folder, _LAUNCH_FILE).read_bytes()), Path(folder)).run(None)
+    except BaseException as error:
+        journal.give_up(Path(folder), error)
+
+
+def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, base: dict[str, str]) -> None:
+    """Turn a fresh fork of the worker into the run. `base` is the environment before any import."""
+    variables = {**_variables_for(launch.setting), **launch.variables}
+    if isinstance(launch.experiment, Reproduce):
+        os.chdir(folder)
+        Path("reproducer.py").write_text(launch.experiment.code)
+        os.execve(sys.executable, [sys.executable, "reproducer.py"], {**base, **variables})
+    if launch.cold or preloaded is None or not preloaded.forkable or main_module.hidden_modules(launch.script):
+        (folder / _LAUNCH_FILE).write_text(to_tagged(launch))
+        os.execve(sys.executable, [sys.executable, _LAUNCHER, "cold", str(folder)], {**base, **variables})
+    os.environ.update(variables)
+    Child(launch, folder).run(preloaded)
+
+
+def _variables_for(setting: Setting) -> dict[str, str]:
+    """The part of a setting that goes through the environment, where the script's own calls win."""
+    variables = {}
+    if setting["threads"] != "default":
+        variables["TF_NUM_INTRAOP_THREADS"] = setting["threads"]
+    if setting["determinism"] == "cudnn":
+        variables["TF_CUDNN_DETERMINISTIC"] = "1"
+    return variables
+
+
+def scout(launch: Launch, folder: Path) -> None:
+    """Run the script up to its import of TensorFlow, to learn the variables that it sets first."""
+    child = Child(launch, folder)
+    imports.before_tensorflow(child.end_at_the_import)
+    child.execute()
+
+
+class Child:
+    def __init__(self, launch: Launch, folder: Path) -> None:
+        self.launch = launch
+        # Experiments are stored under the keys of the runs, so only runs need to log what they read.
+        self.reads = ReadLog(launch.script, folder) if launch.setting and not launch.experiment else None
+        # A control repeats a fork that is supervised. Supervising its import of TensorFlow would cost a second.
+        supervised = seccomp.may_work() and not launch.is_control
+        self._supervisor = Supervisor(self.reads) if self.reads and supervised else None
+        self.hooks = Hooks()
+        self.journal = JournalFile(folder, self._before_end)
+        self.sandbox = sandbox = Sandbox(launch.script, folder, launch.with_overlays)
+        root = sandbox.mirror.root if sandbox.mirror else sandbox.folder
+        self.sites = Sites(root, sandbox.folder, Path(launch.script.path).parent)
+        self._thread_error: BaseException | None = None
+        gaps.report_to(self.journal, self.hooks)
+
+    def run(self, preloaded: imports.Preloaded | None) -> NoReturn:
+        if preloaded:
+            seeding.forget_inherited_state()
+        else:
+            imports.before_tensorflow(gc.disable)  # Looking for garbage would take a tenth of the import's time.
+            self.hooks.when_imported("tensorflow", lambda _: _resume_collecting())
+        seeding.apply(self.hooks, self.launch.setting["seed"], self.launch.pin_entropy)
+        self.hooks.listen(SeedSet, lambda _: self.journal.notice(SETS_A_SEED))
+        _keep_assigned_gpus(self.hooks, self.launch.setting["device"])
+        self.hooks.when_imported("tensorflow", lambda _: self._observe())
+        if preloaded:  # Last, or the imports of our own hooks would pass for the script's.
+            imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
+        self.execute()
+
+    def end_at_the_import(self) -> NoReturn:
+        self.journal.add(ImportsWith(imports.import_time_variables()))
+        self.journal.end(Ending("skipped"))
+
+    def _as_if_importing(self, preloaded: imports.Preloaded) -> None:
+        if not preloaded.matches_now():
+            self.end_at_the_import()
+        preloaded.repeat_draws()
+
+    def _observe(self) -> None:
+        from . import setup
+
+        setup.start(self.launch, self.hooks, self.journal, self.sites)
+
+    def execute(self) -> NoReturn:
+        script, folder = self.launch.script, self.sandbox.folder
+        self._move_in()
+        module = main_module.begin(script, folder)
+        loops.sources.update({os.path.normpath(folder / name): text for name, text in script.files.items()})
+        loops.install(self.hooks, self.sites.is_users)
+        spawned.report_to(self.journal.path)
+        try:
+            main_module.execute(script, folder, module)
+        except SystemExit as stop:
+            if stop.code not in (None, 0):
+                print(stop.code, file=sys.stderr)
+                code = int(stop.code) if isinstance(stop.code, int) else stop.code
+                self.journal.end(Ending("error", f"the script exited with {code!r}"))
+        except BaseException as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            shown = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+            lines = traceback.format_list(shown) + traceback.format_exception_only(type(error), error)
+            print("Traceback (most recent call last):\n" + "".join(lines), file=sys.__stderr__, flush=True)
+            self._fail(error)
+        main_module.finish()
+        if self._thread_error:
+            self._fail(self._thread_error)
+        self.journal.end(Ending("ok"))
+
+    def _move_in(self) -> None:
+        self.sandbox.move_in(self.hooks)
+        if self.reads:
+            reading.log_earlier_reads(self.reads)
+            if not (self._supervisor and self._supervisor.start()):
+                reading.log_pythons_opens(self.hooks, self.reads)
+                if not self.launch.is_control:
+                    self.reads.cannot_see_all()
+            reading.log_variables(self.hooks, self.reads)
+        reading.follow_imports(self.reads, self.sandbox.cover_import_path)
+
+        def thread_failed(original: Wrapper, failure: Any) -> None:
+            if not isinstance(failure.exc_value, SystemExit):
+                self._thread_error = self._thread_error or failure.exc_value
+            original(failure)
+
+        if hasattr(threading, "excepthook"):  # From Python 3.8.
+            self.hooks.wrap(threading, "excepthook")(thread_failed)
+
+    def _fail(self, error: BaseException) -> NoReturn:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            os._exit(DISK_TROUBLE)
+        outcome, reason = _explain(error)
+        if self.sandbox.refused(error):
+            if self.sandbox.mirror_may_help:
+                self.journal.add(NeedsMirror())
+            reason = f"gradsleuth may have refused a write, to protect your files (see `writable`): {reason}"
+        self.journal.end(Ending(outcome, reason.replace(f"{self.sandbox.folder}{os.sep}", "")))
+
+    def _before_end(self, ending: Ending) -> None:
+        self.hooks.publish(RunEnding(ending))
+        for folder in self.sandbox.unprotected:
+            self.journal.add(LeftOut(f"the protection of {folder}, which the machine did not allow"))
+
+
+def _resume_collecting() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def _explain(error: BaseException) -> tuple[str, str]:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    refusal = next((line for line in lines if "determinis" in line.lower() and not line.startswith("File")), None)
+    name = type(error).__name__
+    if refusal and name in ("RuntimeError", "UnimplementedError", "ValueError", "FailedPreconditionError"):
+        return "refused", f"{name}: {refusal[:400]}"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = error.name.partition(".")[0]
+        if package not in sys.modules:
+            advice = "Install it there, or point --python at an environment that has it."
+            return "error", f"{name}: the package '{package}' is not installed in the Python under test. {advice}"
+    if isinstance(error, EOFError):
+        return "error", f"{name}: the script waits for input, and a run has none."
+    return "error", summary_of(error)
+
+
+def _keep_assigned_gpus(hooks: Hooks, device: str) -> None:
+    """A script may hide its GPU, but may not take one that the job was not given."""
+
+    @hooks.wrap(type(os.environ), "__setitem__")
+    def _(original: Wrapper, environment: Any, name: Any, value: Any) -> None:
+        if name != "CUDA_VISIBLE_DEVICES" or (device != "cpu" and value in ("", "-1")):
+            original(environment, name, value)

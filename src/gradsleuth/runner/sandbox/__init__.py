@@ -1,0 +1,1 @@
+"""Keeps what a run does from outlasting it."""

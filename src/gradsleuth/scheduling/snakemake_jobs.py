@@ -1,0 +1,149 @@
+"""The study as Snakemake sees it: files, threads and resources for each job."""
+
+import functools
+import os
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from gradsleuth.config import schema, slurm
+from gradsleuth.config.axes import device_kind
+from gradsleuth.config.errors import InputError
+from gradsleuth.runner import gpu_inventory
+from gradsleuth.scheduling import environments, invalidation, protection
+from gradsleuth.scheduling.study import LAUNCH_FOLDER, Execution, Place, Study
+
+LAUNCHER = environments.PACKAGE / "runner" / "launch.py"
+_CLUSTER_RESOURCES = ("slurm_account", "slurm_partition", "slurm_extra", "gres", "gpu", "gpu_model")
+_RESOURCES = ("attempt", "mem_mb", "runtime", *_CLUSTER_RESOURCES)
+_MOST_SLOTS = 16
+_RUNS_WORTH_A_CORE = 60
+_time_limit = functools.cache(slurm.time_limit)
+
+
+def study_of(workflow: Any) -> Study:
+    """Read the config from its own text: Snakemake's copy has lost its lines, and `2.20` has become 2.2."""
+    if LAUNCH_FOLDER in os.environ:
+        tempfile.tempdir = None  # `gradsleuth check` chose one for Snakemake's start. Jobs get the usual one.
+    settings = workflow.config_settings
+    default = [path for path in [Path("config/config.yaml")] if path.is_file()]
+    document = schema.read_layers(map(Path, settings.configfiles) if settings.configfiles else default)
+    document = document.overlaid(schema.from_assignments(settings.config_args or ()))
+
+    def execution() -> Execution:
+        cluster = bool(workflow.remote_exec or workflow.non_local_exec)
+        return Execution(cluster, workflow.execution_settings.retries if cluster else 0)
+
+    study = Study(document, execution=execution)
+    if {"{", "}"} & set(study.config.results):
+        raise InputError(f"{document.place(('results',))}: Snakemake would take the braces in this path for wildcards.")
+    uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+    for name, environment in study.environments.items():
+        if environment.conda_file and not uses_conda:
+            raise InputError(f"{document.place(('matrix', 'env'))}: conda builds '{name}', so add `--sdm conda`.")
+    if workflow.is_main_process:
+        study.count_runs()
+        if workflow.output_settings.dryrun:
+            study.folder.check_ours()
+        else:
+            study.folder.claim()
+            if LAUNCH_FOLDER not in os.environ:  # `gradsleuth check` has done this.
+                for line in invalidation.prepare(study).lines + protection.warnings(study) + unused_cards(study):
+                    print(line, file=sys.stderr)
+    return study
+
+
+def unused_cards(study: Study) -> list[str]:
+    """A study that asks for a GPU says for itself why it got none."""
+    models = [] if any(place.device != "cpu" for place in study.places.values()) else gpu_inventory.installed()
+    if not models:
+        return []
+    why = "`matrix.device` has no `gpu`" if gpu_inventory.visible() else "CUDA_VISIBLE_DEVICES hides it"
+    return [f"note: this machine's GPU ({models[0].model}) is not used, because {why}."]
+
+
+def require_acceptance(study: Study) -> None:
+    slurm.require_acceptance(study.config.slurm, (place.device for place in study.places.values()), study.document)
+
+
+class Jobs:
+    """Methods that take `wildcards` are Snakemake's input and resource functions."""
+
+    def __init__(self, study: Study, cores: int) -> None:
+        self._study = study
+        self._slurm = study.config.slurm
+        self._cpu_places = len(study.scenarios) * sum(place.device == "cpu" for place in study.places.values())
+        self._cores = cores
+
+    def pattern(self, name: str) -> str:
+        return str(self._study.folder.scenario("{scenario}") / name)
+
+    def plans(self, wildcards: Any = None) -> list[str]:
+        return [str(self._study.folder.scenario(slug) / "plan.json") for slug in self._study.scenarios]
+
+    def finished_runs(self, wildcards: Any) -> list[str]:
+        shards = range(self._study.shards(wildcards.scenario, self._place(wildcards)))
+        folder = self._study.folder.scenario(wildcards.scenario) / "jobs" / wildcards.place
+        return [str(folder / f"run-{n}.done") for n in shards]
+
+    def diagnosed_places(self, wildcards: Any) -> list[str]:
+        """The runs that compare two places are done only when a diagnosis asks for them."""
+        folder = self._study.folder.scenario(wildcards.scenario) / "jobs"
+        return [str(folder / place / "diagnosis.json") for place in self._study.places]
+
+    def finished_diagnoses(self, wildcards: Any = None) -> list[str]:
+        folders = [self._study.folder.scenario(slug) / "jobs" for slug in self._study.scenarios]
+        files = ["diagnosis.json", *["traced.done"] * (len(self._study.places) > 1)]
+        return [str(folder / place / file) for folder in folders for place in self._study.places for file in files]
+
+    def _place(self, wildcards: Any) -> Place:
+        return self._study.places[wildcards.place]
+
+    def _on_gpu(self, wildcards: Any) -> bool:
+        return device_kind(self._place(wildcards).device) == "gpu"
+
+    def python(self, wildcards: Any) -> str:
+        """The Python under test."""
+        return self._study.environments[self._place(wildcards).env].python
+
+    def probe(self, wildcards: Any) -> str:
+        """The start of the command line that runs the probe in this job's environment."""
+        return shlex.join([self.python(wildcards), str(LAUNCHER)])
+
+    def conda_file(self, wildcards: Any) -> str | None:
+        file = self._study.environments[self._place(wildcards).env].conda_file
+        return str(file) if file else None
+
+    def threads(self, wildcards: Any) -> int:
+        """How many runs a job does side by side.
+
+        Few jobs share out all the cores. A long job takes several in any case, so that it does not end alone.
+        """
+        if self._study.execution().cluster:
+            return self._slurm.cpus
+        if self._on_gpu(wildcards):
+            return 1
+        place = self._place(wildcards)
+        runs = self._study.runs_in(wildcards.scenario, place) // self._study.shards(wildcards.scenario, place)
+        return max(1, min(_MOST_SLOTS, self._cores, max(self._cores // self._cpu_places, runs // _RUNS_WORTH_A_CORE)))
+
+    def resources(self) -> dict[str, Any]:
+        def resource(name: str) -> Any:
+            return lambda wildcards, attempt: self._resources(self._place(wildcards), attempt).get(name)
+
+        # A profile's own default for these holds unless the config has one.
+        optional = [name for name in ("constraint", "qos") if name in self._slurm.request("cpu")]
+        return {name: resource(name) for name in (*_RESOURCES, *optional)}
+
+    def _resources(self, place: Place, attempt: int) -> dict[str, Any]:
+        """Each retry doubles the memory and the time."""
+        settings, cluster = self._slurm, self._study.execution().cluster
+        limit = _time_limit(settings.partition(place.device)) if cluster and attempt > 1 else None
+        return {
+            "attempt": attempt,
+            "mem_mb": settings.mem_mb * 2 ** (attempt - 1),
+            "runtime": settings.minutes(attempt, limit and max(limit, settings.runtime)),
+            **(settings.request(place.device) if cluster else {}),
+        }

@@ -1,0 +1,294 @@
+"""A study: the scenarios, their runs, and the jobs that share them out.
+
+The Snakefile builds one in every cluster job too, so anything slow here is lazy.
+"""
+
+import functools
+import itertools
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from gradsleuth.config import notebook, scenario, sources
+from gradsleuth.config.axes import device_kind
+from gradsleuth.config.errors import InputError
+from gradsleuth.config.scenario import Scenario, Variant
+from gradsleuth.config.schema import Config
+from gradsleuth.config.yaml_file import Document
+from gradsleuth.records import FORMAT, Limits, PlannedRun, Script, Setting, digest_of
+from gradsleuth.records.store import write_atomically
+from gradsleuth.runner import gpu_inventory
+from gradsleuth.scheduling import code, effort, environments, matrix, revisions
+from gradsleuth.scheduling.folder import ResultFolder
+
+MAX_RUNS = 5_000_000
+LAUNCH_FOLDER = "GRADSLEUTH_LAUNCH_FOLDER"
+
+# A set of two strings has the same order in half of all processes, so one control run is too few.
+_CONTROLS_WHEN_HASHES_MATTER = 4
+
+
+class ScenarioPlan(BaseModel):
+    """All that the later stages know about a scenario."""
+
+    format: int = FORMAT
+    scenario: Scenario
+    scripts: list[Script]
+    shown_paths: dict[str, str]
+    notebooks: dict[str, notebook.Notebook]
+    ignore: list[str]
+    limits: Limits
+    probe: str
+    cluster: bool
+    retries: int
+    runs: list[PlannedRun]
+    on_demand: list[PlannedRun] = []  # The diagnosis does those that it needs.
+    thorough: bool = True
+    allow_unseeded: bool = False
+    fail_on: list[str] = []
+    pythons: dict[str, str] = {}  # By environment, so that a job can run a reference in another.
+
+
+@dataclass(frozen=True)
+class Execution:
+    cluster: bool = False
+    retries: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    """An environment and a device: what one worker can serve."""
+
+    env: str
+    device: str
+
+    @classmethod
+    def of(cls, setting: Setting) -> "Place":
+        return _place(setting["env"], setting["device"])
+
+    @functools.cached_property
+    def slug(self) -> str:
+        return slug_of(f"{self.env}_{self.device}")
+
+
+_place = functools.cache(Place)  # So that its slug is worked out once.
+
+
+@dataclass(frozen=True)
+class _Variant:
+    script: Script
+    shown_path: str
+    notebook: notebook.Notebook | None
+    controls: int
+
+
+def slug_of(name: str) -> str:
+    """A name that is safe in paths, wildcards and SLURM comments."""
+    plain = re.sub(r"[^a-z0-9_.-]", "-", name.lower())[-40:].strip("-.")
+    return name if plain == name else f"{plain or 'x'}-{digest_of(name)[:6]}"
+
+
+class Study:
+    def __init__(
+        self, document: Document, *, execution: Callable[[], Execution] = Execution, only: Scenario | None = None
+    ) -> None:
+        self.document = document
+        self.config = config = document.validate(Config)
+        self.execution = execution  # Snakemake settles it only after it has read the Snakefile.
+        self.folder = ResultFolder(Path(os.path.expanduser(config.results)))
+        found = [only] if only else scenario.discover(config.scenarios, config.args, document.place(("scenarios",)))
+        self.scenarios = {slug_of(one.name): one for one in found}
+        self.environments = {
+            name: environments.resolve(name, document.place(("matrix", "env", index)))
+            for index, name in enumerate(config.axes["env"])
+        }
+        for one in found:
+            self._check_own_environments(one)
+        runs_per_setting = config.repeats * sum(len(one.file.variants) for one in found)
+        self._refuse_above_limit(matrix.size_of_product(config.axes, config.cross) * runs_per_setting, document)
+        expand = matrix.in_each_place if all(one.file.survey for one in found) else matrix.expand
+        self.settings = expand(config.axes, config.cross)
+        self._refuse_above_limit(len(self.settings) * runs_per_setting, document)
+        self._settings_per_place = Counter(Place.of(setting) for setting in self.settings)
+        self.places = {place.slug: place for place in self._settings_per_place}
+        self._variants: dict[str, list[_Variant]] = {}
+
+    def _check_own_environments(self, one: Scenario) -> None:
+        for name, variant in one.file.variants.items():
+            if variant.env and (variant.env not in self.environments or self.environments[variant.env].conda_file):
+                where = f"{one.folder / scenario.FILE_NAME}: variants.{name}.env"
+                raise InputError(f"{where}: '{variant.env}' must be a Python that `matrix.env` lists.")
+
+    @staticmethod
+    def _refuse_above_limit(runs: int, document: Document) -> None:
+        if runs > MAX_RUNS:
+            raise InputError(
+                f"{document.place(('matrix',))}: {runs:,} runs, above the limit of {MAX_RUNS:,} per study. "
+                "Take axes out of `cross`, or split the study."
+            )
+
+    def shards(self, slug: str, place: Place) -> int:
+        return -(-self.runs_in(slug, place) // self.config.runs_per_job) if self.is_thorough(slug) else 1
+
+    def is_thorough(self, slug: str) -> bool:
+        """An expectation may be about any setting and any step."""
+        return self.config.thorough or any(variant.expect for variant in self.scenarios[slug].file.variants.values())
+
+    def runs_in(self, slug: str, place: Place) -> int:
+        """Not counting the control runs."""
+        return self._settings_per_place[place] * self.config.repeats * len(self.scenarios[slug].file.variants)
+
+    def plan_request(self, slug: str) -> str:
+        """What `write_plan` needs. It changes whenever the plan would, without expanding the runs."""
+        request = {
+            "config": self._planned_config,
+            "scenario": self.scenarios[slug].model_dump(mode="json", exclude_defaults=True),
+            "execution": vars(self.execution()),
+            "digest": digest_of(
+                self._place_digests(self.execution().cluster), code.digest("config", "scheduling"), self.scripts(slug)
+            ),
+        }
+        return json.dumps(request)
+
+    def plan(self, slug: str, execution: Execution | None = None) -> ScenarioPlan:
+        execution = execution or self.execution()
+        variants, digests = self._read_variants(slug), self._place_digests(execution.cluster)
+        runs: list[PlannedRun] = []
+        on_demand: list[PlannedRun] = []
+        for variant in variants:
+            for slot in self._slots(slug, variant, execution.cluster):
+                (on_demand if slot.on_demand else runs).append(self._run(slug, variant.script, slot, digests))
+        dealt: Counter[Place] = Counter()
+        for run in runs:
+            place = Place.of(run.setting)
+            shards = self.shards(slug, place)
+            shard = min(dealt[place] * shards // self.runs_in(slug, place), shards - 1)
+            run.job = f"{place.slug}.{shard}"
+            dealt[place] += not run.cold or self.config.start == "cold"
+        return ScenarioPlan(
+            scenario=self.scenarios[slug],
+            scripts=[variant.script for variant in variants],
+            shown_paths={variant.script.variant: variant.shown_path for variant in variants},
+            notebooks={variant.script.variant: variant.notebook for variant in variants if variant.notebook},
+            ignore=self.config.ignore,
+            limits=self.config.limits,
+            probe=code.recording(),
+            cluster=execution.cluster,
+            retries=execution.retries,
+            runs=runs,
+            on_demand=list({run.key: run for run in on_demand}.values()),
+            thorough=self.is_thorough(slug),
+            allow_unseeded=self.config.allow_unseeded,
+            fail_on=self.config.fail_on,
+            pythons={name: one.python for name, one in self.environments.items() if not one.conda_file},
+        )
+
+    def count_runs(self) -> int:
+        """Reads every script and asks every Python, so that a bad one is refused before any job starts."""
+        for environment in self.environments.values():
+            _ = environment.digest
+        per_variant = len(self.settings) * self.config.repeats
+        return sum(
+            per_variant * self.is_thorough(slug) + variant.controls
+            for slug in self.scenarios
+            for variant in self._read_variants(slug)
+        )
+
+    @functools.cached_property
+    def _planned_config(self) -> dict[str, object]:
+        return self.config.model_dump(exclude={"scenarios", "slurm", "args", "budget"}) | {"matrix": self.config.axes}
+
+    @functools.cached_property
+    def _gpu_models(self) -> list[str]:
+        return [card.model for card in gpu_inventory.visible()]
+
+    def _place_digests(self, cluster: bool) -> dict[str, str]:
+        """What a stored run depends on, apart from its script and setting."""
+        limits = self.config.limits
+        # Runs that were skipped for want of a GPU become stale when one appears.
+        gpus = "cluster" if cluster else self._gpu_models
+        return {
+            slug: digest_of(
+                self.environments[place.env].digest,
+                gpus if device_kind(place.device) == "gpu" else None,
+                code.recording(),
+                (limits.first_step, limits.max_steps, limits.max_tensor_bytes),
+            )
+            for slug, place in self.places.items()
+        }
+
+    def _slots(self, slug: str, variant: _Variant, cluster: bool) -> Iterator[effort.Slot]:
+        thorough, settings = self.is_thorough(slug), self.settings
+        if not thorough:
+            settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
+        own = self.scenarios[slug].file.variants[variant.script.variant].env
+        slots = effort.slots(self.config, settings, variant.controls, thorough)
+        has_gpu = cluster or gpu_inventory.may_exist()
+        may_run = [one for one in settings if (has_gpu or one["device"] == "cpu") and own in ("", one["env"])]
+        for slot in itertools.chain(slots, effort.neutral_slots(self.config, may_run, thorough)):
+            if own in ("", slot.setting["env"]) and not (slot.on_demand and self.scenarios[slug].file.survey):
+                yield slot
+
+    def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:
+        # Controls are numbered on their own, so that more repeats leave them as they are.
+        number = slot.repeat - self.config.repeats if slot.repeat >= self.config.repeats else slot.repeat
+        course = [slot.steps, slot.equal_draws, slot.until_end]
+        name, place = self.scenarios[slug].name, Place.of(slot.setting).slug
+        run_id = digest_of(name, script.variant, slot.setting, number, slot.cold, *course * any(course))
+        key = digest_of(run_id, script.digest, script.revision, digests[place], slot.lean)
+        fields = {name: value for name, value in vars(slot).items() if name != "on_demand"}
+        return PlannedRun(run_id, key, script.variant, job=f"{place}.", **fields)
+
+    def _read_variants(self, slug: str) -> list[_Variant]:
+        if slug not in self._variants:
+            variants = self.scenarios[slug].file.variants
+            self._variants[slug] = [self._read_variant(slug, name, variant) for name, variant in variants.items()]
+        return self._variants[slug]
+
+    def _read_variant(self, slug: str, name: str, variant: Variant) -> _Variant:
+        folder = self.scenarios[slug].folder
+        given = Path(os.path.abspath(folder / variant.script))
+        path = given.parent.resolve() / given.name
+        module = path.name.removeprefix(scenario.MODULE) if path.name.startswith(scenario.MODULE) else ""
+        entry, shown, cells = path.name, _shown(given), None
+        if module:
+            entry, found = sources.scan_module(path.parent, module)
+            shown = entry or path.name
+        elif path.suffix.lower() == ".ipynb":
+            entry, (text, cells) = f"{path.name}.py", notebook.convert(path)
+            found = sources.scan(path.parent, entry, text)
+        else:
+            found = sources.scan(path.parent, entry, sources.read_source(path))
+        inputs = [sources.fingerprint(file) for name in variant.inputs for file in scenario.input_files(folder, name)]
+        digest = digest_of(found.files, variant.args, inputs)
+        launch_folder = os.environ.get(LAUNCH_FOLDER)
+        script = Script(
+            name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
+        )
+        script.module = module
+        script.writable = [environments.absolute(one) for one in self.config.writable]
+        script.revision = revisions.current(self.folder.scenario(slug), script)
+        controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
+        wants_controls = self.config.cold_control and self.config.start != "cold"
+        return _Variant(script, shown, cells, controls if wants_controls else 0)
+
+    def scripts(self, slug: str) -> list[Script]:
+        return [variant.script for variant in self._read_variants(slug)]
+
+
+def write_plan(request: str, target: Path) -> None:
+    given = json.loads(request)
+    only = Scenario.model_validate(given["scenario"])
+    study = Study(Document(given["config"]), only=only)
+    write_atomically(target, study.plan(slug_of(only.name), Execution(**given["execution"])).model_dump_json())
+
+
+def _shown(path: Path) -> str:
+    here = Path(os.environ.get(LAUNCH_FOLDER, Path.cwd()))
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
