@@ -1,5 +1,7 @@
 """Runs the real command, and reads what it wrote."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -8,10 +10,12 @@ import textwrap
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
 
+from gradsleuth.cli import commands
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.study import slug_of
 
@@ -64,6 +68,20 @@ def command(*words, cwd, env=None):
     return subprocess.run([str(word) for word in words], cwd=cwd, env=env, capture_output=True, text=True, timeout=1500)
 
 
+def in_process(*words, cwd):
+    """The command without the cost of starting Python. Only for those that end before any job starts."""
+    words, out, err = [str(word) for word in words], io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        mock.patch.dict(os.environ),  # Undoes what the command sets.
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        pytest.raises(SystemExit) as ending,
+    ):
+        commands.run(words)
+    return subprocess.CompletedProcess(words, ending.value.code, out.getvalue(), err.getvalue())
+
+
 def check(cwd, *words, config=MINIMAL, out="out", env=None, program=GRADSLEUTH):
     options = ["--out", out]
     if config is not None:
@@ -102,10 +120,13 @@ class Results:
         assert len(rows), f"no run of {variant} with {wanted}"
         return rows
 
+    def stored(self, variant, scenario=None):
+        slug = slug_of(self.script(variant, scenario)["scenario"])
+        return StoredScenario(self.folder / "gradsleuth-data" / "scenarios" / slug / "plan.json")
+
     def gradients(self, variant, scenario=None, **setting):
         """The stored values of each observation, for the first run with this setting."""
-        slug = slug_of(self.script(variant, scenario)["scenario"])
-        stored = StoredScenario(self.folder / "gradsleuth-data" / "scenarios" / slug / "plan.json")
+        stored = self.stored(variant, scenario)
         row = next(row for row in stored.rows[variant] if setting.items() <= row.setting.items())
         assert row.usable, row.run.reason
         return [stored.values(seen.digest) for seen in row.observations.values()]

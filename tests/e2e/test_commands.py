@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import GRADSLEUTH, ROOT, SNAKEMAKE, SQUARE, check, command, write
+from tests.support import ROOT, SNAKEMAKE, SQUARE, check, command, in_process, write
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_usage_errors(tmp_path, words, expected):
     write(tmp_path, {"a.py": SQUARE, "bad.yaml": "matrix:\n  sed: 1\n", "theirs/report.html": "mine"})
     write(tmp_path, {"theirs/survey.csv": "mine"})
     before = sorted(tmp_path.rglob("*"))
-    process = command(GRADSLEUTH, *words, cwd=tmp_path)
+    process = in_process(*words, cwd=tmp_path)
     assert (process.returncode, expected in process.stderr, "Traceback" in process.stderr) == (2, True, False), (
         process.stderr
     )
@@ -58,9 +58,10 @@ def test_snakemake_refuses_a_bad_config_before_any_job(words, expected):
     )
 
 
+@pytest.mark.slow
 def test_new_makes_a_scenario_that_checks_clean_with_the_quick_matrix(tmp_path):
     write(tmp_path, {"src/é b.py": "import helper\n" + SQUARE, "src/helper.py": "", "o {u} t/notes.txt": "mine"})
-    assert command(GRADSLEUTH, "new", "my bug", "src/é b.py", cwd=tmp_path).returncode == 0
+    assert in_process("new", "my bug", "src/é b.py", cwd=tmp_path).returncode == 0
     results = check(tmp_path, "my bug", "--thorough", config=None, out="o {u} t")
     assert (results.process.returncode, results.script("reported")["status"]) == (0, "checked"), results.process.stderr
     assert set(results.runs.effective_mode) == {"eager", "graph", "xla", "session"}
