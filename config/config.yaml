@@ -9,3 +9,4 @@ matrix: # The first value of each axis is the baseline.
   threads: [default, 1, 4]
 cross: [seed, device, mode, determinism] # The full product. Other axes vary one at a time.
 repeats: 2
+confine: where_possible # The shipped scripts are harmless, so they also run where the kernel cannot confine them.

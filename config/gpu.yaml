@@ -10,3 +10,4 @@ matrix:
   tf32: [default, off, on]
 cross: [seed, device, mode, determinism]
 repeats: 5
+confine: where_possible # The shipped scripts are harmless, so they also run where the kernel cannot confine them.

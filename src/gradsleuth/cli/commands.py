@@ -16,6 +16,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+Unconfined = Annotated[bool, typer.Option("--unconfined", help="Let every run really write and delete files.")]
+Network = Annotated[bool, typer.Option("--network", help="Let every run reach the network and local servers.")]
+
+
+def _permissions(unconfined: bool, network: bool) -> dict[str, object]:
+    """The config's keys for the flags that were given."""
+    keys: dict[str, object] = {}
+    if unconfined:
+        keys["confine"] = "off"
+    if network:
+        keys["network"] = True
+    return keys
+
 
 @app.command(options_metavar="[OPTIONS] [-- ARGS]")
 def check(
@@ -47,6 +60,8 @@ def check(
         str | None, typer.Option(metavar="SECONDS", help="Stop by then, and list what is left unchecked.")
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored run.")] = False,
+    network: Network = False,
+    unconfined: Unconfined = False,
 ) -> None:
     """Check the gradients of scripts. Arguments after -- go to each script.
 
@@ -58,6 +73,7 @@ def check(
 
     keys: dict[str, object] = {"ignore": ignore, "max_steps": max_steps, "fail_on": fail_on, "budget": budget}
     keys |= {"allow_unseeded": allow_unseeded or None, "thorough": thorough or None, "until_end": until_end or None}
+    keys |= _permissions(unconfined, network)
     options = Options(scripts or [], context.obj, module, out, config, python, profile, cores, fresh, keys)
     raise typer.Exit(checking.run(options))
 
@@ -69,6 +85,8 @@ def compare(
     python: Annotated[list[str] | None, typer.Option(help="The Python for both. Give it twice for one each.")] = None,
     out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-results")] = None,
     config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+    network: Network = False,
+    unconfined: Unconfined = False,
 ) -> None:
     """Name the first step and line at which two programs part.
 
@@ -76,7 +94,7 @@ def compare(
     """
     from gradsleuth.cli import comparing
 
-    raise typer.Exit(comparing.run(old, new, python or [], out, config))
+    raise typer.Exit(comparing.run(old, new, python or [], out, config, _permissions(unconfined, network)))
 
 
 @app.command()
@@ -87,14 +105,15 @@ def survey(
     python: Annotated[str | None, typer.Option(help="The Python whose TensorFlow is surveyed.")] = None,
     profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
     cores: Annotated[int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")] = None,
+    unconfined: Unconfined = False,
 ) -> None:
     """Measure which of TensorFlow's own gradients are wrong, or do not repeat. Exits as `check` does."""
     from gradsleuth.cli import surveying
     from gradsleuth.cli.options import Options
 
-    raise typer.Exit(
-        surveying.run(ops, Options([], out=out, config=config, python=python, profile=profile, cores=cores))
-    )
+    keys = _permissions(unconfined, network=False)
+    options = Options([], out=out, config=config, python=python, profile=profile, cores=cores, keys=keys)
+    raise typer.Exit(surveying.run(ops, options))
 
 
 @app.command()

@@ -31,7 +31,9 @@ _LEAN: dict[str, Any] = {
 _EXIT_CODES = {"agrees": 0, "parts": 1, "not_compared": NOT_ALL_CHECKED}
 
 
-def run(old: str, new: str, pythons: list[str], out: Path | None, config_file: Path | None) -> int:
+def run(
+    old: str, new: str, pythons: list[str], out: Path | None, config_file: Path | None, keys: dict[str, Any]
+) -> int:
     if len(pythons) > 2:
         raise InputError("--python: give one for both sides, or one for each.")
     variants = {"old": _variant(old, "OLD"), "new": _variant(new, "NEW")}
@@ -39,8 +41,8 @@ def run(old: str, new: str, pythons: list[str], out: Path | None, config_file: P
     for variant, env in zip(variants.values(), envs if envs[1:] else (), strict=False):
         variant["env"] = env
     given = {"matrix": {"env": envs}, "cross": ["env"]} if envs else {}
-    content = {"title": f"{new} against {old}", "reference": "old", "variants": variants}
-    options = Options([], out=out, config=config_file)
+    content = {"title": f"{new} against {old}", "reference": "old", "workdir": "command", "variants": variants}
+    options = Options([], out=out, config=config_file, keys=keys)
     document = written.study("compare", options, _LEAN, given, content, {})
     checking.run(options, document)
     folder = written.folder_of(document)

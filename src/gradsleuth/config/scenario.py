@@ -4,7 +4,7 @@ import glob
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
@@ -40,6 +40,7 @@ class ScenarioFile(Section):
     source: str = ""
     story: str = ""
     reference: str = ""
+    workdir: Literal["script", "command"] = "script"
     survey: bool = False  # `gradsleuth survey` wrote it.
     variants: dict[str, Variant] = Field(min_length=1)
 
@@ -112,7 +113,7 @@ def _load_script(name: str, path: Path, args: list[str]) -> Scenario:
         name = variant = path.name.removeprefix(MODULE)
     elif path.suffix.lower() not in (*SCRIPT_SUFFIXES, ".pyw", ""):
         raise InputError(f"{path}: expected a Python script, a notebook or a scenario folder.")
-    file = ScenarioFile(format=1, variants={variant: Variant(script=path.name, args=args)})
+    file = ScenarioFile(format=1, workdir="command", variants={variant: Variant(script=path.name, args=args)})
     return Scenario(name=name, folder=path.parent, file=file)
 
 

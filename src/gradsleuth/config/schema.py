@@ -27,6 +27,12 @@ def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _as_switch(value: Any) -> Any:
+    """For a key that takes `on` and `off` beside other words. TOML spells them `true` and `false`."""
+    word = str(value).strip().lower().replace("-", "_")
+    return {"true": "on", "yes": "on", "false": "off", "no": "off"}.get(word, word)
+
+
 class Config(Section):
     scenarios: Texts = Field(default=["scenarios/*"], min_length=1)
     results: str = Field(default="results", min_length=1)
@@ -42,7 +48,10 @@ class Config(Section):
     until_end: bool = False
     budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     args: Arguments = []
+    workdir: Annotated[Literal["command", "script"], BeforeValidator(_lower)] = "command"
     writable: Texts = []
+    confine: Annotated[Literal["on", "where_possible", "off"], BeforeValidator(_as_switch)] = "on"
+    network: bool = False
     ignore: Ignores = []
     fail_on: Ignores = []
     allow_unseeded: bool = False

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
+import os
 import re
 from dataclasses import dataclass, field, replace
 from types import CodeType
@@ -98,6 +99,13 @@ class Script(Record):
     writable: list[str] = field(default_factory=list)  # Folders in which its writes are real.
     revision: str = ""  # Changes when anything that its runs read does.
     module: str = ""  # Run this as `python -m` would. Then `path` only gives the folder, and `entry` may be empty.
+    workdir: str = ""  # Empty for the script's own folder.
+    confine: str = "on"  # Or `where_possible`, or `off`.
+    network: bool = False
+
+    @property
+    def working_folder(self) -> str:
+        return self.workdir or os.path.dirname(self.path)
 
     @property
     def may_set_variables(self) -> bool:

@@ -154,6 +154,15 @@ class Reproduce(Record):
 
 
 @dataclass
+class Workarounds(Record):
+    """What a run needs because an earlier try met a limit of its sandbox."""
+
+    paths: list[str] = field(default_factory=list)  # To make writable before it starts.
+    mirror: bool = False
+    copy_large_files: bool = False
+
+
+@dataclass
 class Launch(Record):
     """One child process. Without an experiment it is a run of the matrix."""
 
@@ -165,6 +174,7 @@ class Launch(Record):
     variables: dict[str, str] = field(default_factory=dict)
     pin_entropy: bool = False  # Also seed generators that the seed axis does not reach.
     with_overlays: bool = True
+    workarounds: Workarounds = field(default_factory=Workarounds)
     is_control: bool = False  # The cold run of a study whose other runs are forks.
     overrides: list[WeightOverride] = field(default_factory=list)
     shards: str = ""  # Where their blobs are, and where those of a `Chart` go. The lab fills it in.

@@ -13,7 +13,8 @@ from gradsleuth.runner.reads import reuse
 
 
 def _file(scenario: Path, script: Script) -> Path:
-    mark = digest_of(script.variant, script.path, script.digest, script.launch_folder, script.writable)
+    surroundings = script.working_folder, script.writable, script.confine, script.network
+    mark = digest_of(script.variant, script.path, script.digest, surroundings)
     return reuse.reads_folder(scenario, f"{mark}.revision")
 
 

@@ -272,6 +272,9 @@ class Study:
             name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
         )
         script.module = module
+        if cells is None and self.config.workdir == self.scenarios[slug].file.workdir == "command":
+            script.workdir = launch_folder or os.getcwd()
+        script.confine, script.network = self.config.confine, self.config.network
         script.writable = [environments.absolute(one) for one in self.config.writable]
         script.revision = revisions.current(self.folder.scenario(slug), script)
         controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
