@@ -14,7 +14,7 @@ from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import diagnose, job, survey, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
-from gradsleuth.records import Script, own_failure
+from gradsleuth.records import Script, own_failure, secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.results.findings import Findings, ScriptResult, Surveyed
 from gradsleuth.results.rows import LOST, Row
@@ -42,6 +42,7 @@ def write_results(folder: ResultFolder, plan_files: Iterable[Path], why_missing:
         for verdict in verdicts:
             scripts.append(verdict.result)
             csv.append(tables.to_csv(tables.runs_of(verdict), header=not csv))
+    secrets.Masker().all_in([scripts, scenarios, surveyed])
     write_atomically(folder.runs, "".join(csv))
     if surveyed:
         write_atomically(folder.survey, tables.to_csv(survey_table.as_frame(surveyed), header=True))

@@ -5,6 +5,7 @@ import contextlib
 from gradsleuth.aggregation.details import provenance_of
 from gradsleuth.aggregation.verdict import Verdict
 from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records import secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.scheduling.folder import ResultFolder
 
@@ -43,9 +44,9 @@ def write(folder: ResultFolder, verdict: Verdict) -> None:
     for finding in verdict.findings:
         if finding.shrunk:
             target = folder.reproducers / finding.id
-            write_atomically(target / SCRIPT, finding.shrunk.code)
+            write_atomically(target / SCRIPT, secrets.mask(finding.shrunk.code))
             if is_upstream(finding):
-                write_atomically(target / REPORT, _markdown(finding, verdict))
+                write_atomically(target / REPORT, secrets.mask(_markdown(finding, verdict)))
             finding.reproducer = str((target / SCRIPT).relative_to(folder.root))
 
 

@@ -18,6 +18,7 @@ from gradsleuth.cli.options import Options
 from gradsleuth.config import scenario, schema
 from gradsleuth.config.errors import InputError
 from gradsleuth.config.yaml_file import Document
+from gradsleuth.records import secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.report import ending
 from gradsleuth.results import progress_log
@@ -41,9 +42,9 @@ def run(options: Options, document: Document | None = None) -> int:
     on_cluster = is_for_a_cluster(options)
     study = Study(document or options.document(on_cluster))
     total = study.count_runs()
-    if options.args and not any(
-        variant.args == options.args for one in study.scenarios.values() for variant in one.file.variants.values()
-    ):
+    variants = [variant for one in study.scenarios.values() for variant in one.file.variants.values()]
+    args = secrets.seal_arguments(options.args)
+    if args and not any(variant.args == args for variant in variants):
         raise InputError("arguments after -- are for bare scripts. A scenario gives its own in scenario.yaml.")
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
@@ -59,7 +60,7 @@ def run(options: Options, document: Document | None = None) -> int:
     (folder.data / _SNAKEMAKES_TEMPORARY).mkdir(exist_ok=True)
     for slug in study.scenarios:
         scratch.remove(folder.scenario(slug) / progress_log.FOLDER)
-    reserve = _SECONDS_TO_REPORT + _PER_SCRIPT * sum(len(one.file.variants) for one in study.scenarios.values())
+    reserve = _SECONDS_TO_REPORT + _PER_SCRIPT * len(variants)
     deadline = exits.STARTED + (study.config.budget or math.inf) - reserve
     log = folder.data / "snakemake.log"
     with log.open("wb") as output:
@@ -112,6 +113,7 @@ def _portable(study: Study) -> str:
     values = study.config.model_dump() | {
         "scenarios": [str(path) for path in paths],
         "slurm": study.config.slurm.model_dump(exclude_unset=True),
+        "args": secrets.seal_arguments(study.config.args),
         "results": "..",  # Whatever the folder is called, and wherever it is moved.
         "matrix": study.config.axes | {"env": envs},
         "writable": [environments.absolute(one) for one in study.config.writable],

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from gradsleuth.config import token_formats
 from gradsleuth.config.errors import InputError
+from gradsleuth.records import secrets
 from gradsleuth.report.ending import USAGE_ERROR
 
 app = typer.Typer(
@@ -139,8 +141,10 @@ def diff(
     from gradsleuth.report import html, terminal
     from gradsleuth.scheduling.folder import ResultFolder
 
-    difference = studies.compare(ResultFolder(old), ResultFolder(new))
-    page = out or new / "diff.html"
+    token_formats.publish()
+    # Earlier releases stored secrets in clear.
+    difference = secrets.Masker().all_in(studies.compare(ResultFolder(old), ResultFolder(new)))
+    page = out or ResultFolder(new).diff_page
     html.write_diff(difference, page)
     terminal.print_diff(difference, str(page))
     raise typer.Exit(int(difference.has_new_faults))
@@ -151,7 +155,8 @@ def run(words: list[str]) -> None:
     try:
         app(words[:split], prog_name="gradsleuth", obj=words[split + 1 :])
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        token_formats.publish()
+        print(f"error: {secrets.mask(str(error))}", file=sys.stderr)
         sys.exit(USAGE_ERROR)
     except OSError as error:
         print(f"error: {error.filename or 'gradsleuth'}: {error.strerror}.", file=sys.stderr)

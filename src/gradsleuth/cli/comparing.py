@@ -10,6 +10,7 @@ from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options, find_python
 from gradsleuth.config import scenario
 from gradsleuth.config.errors import InputError
+from gradsleuth.records import secrets
 from gradsleuth.results.findings import Findings
 from gradsleuth.scheduling import environments
 
@@ -41,7 +42,8 @@ def run(
     for variant, env in zip(variants.values(), envs if envs[1:] else (), strict=False):
         variant["env"] = env
     given = {"matrix": {"env": envs}, "cross": ["env"]} if envs else {}
-    content = {"title": f"{new} against {old}", "reference": "old", "workdir": "command", "variants": variants}
+    title = f"{_shown(new, variants['new'])} against {_shown(old, variants['old'])}"
+    content = {"title": title, "reference": "old", "workdir": "command", "variants": variants}
     options = Options([], out=out, config=config_file, keys=keys)
     document = written.study("compare", options, _LEAN, given, content, {})
     checking.run(options, document)
@@ -56,9 +58,15 @@ def _variant(side: str, name: str) -> dict[str, Any]:
     try:
         script, *args = [side] if os.path.isfile(side) else shlex.split(side) or [""]
     except ValueError as error:
-        raise InputError(f"{name}: {str(error).lower()} in {side!r}.") from None
+        raise InputError(f"{name}: {str(error).lower()}.") from None
     path = Path(environments.absolute(script))
     if not path.is_file():
         raise InputError(f"{name}: no script at '{script}'.")
     scenario.discover([str(path)], args, name)  # It refuses what is no script.
-    return {"script": str(path), "args": args}
+    return {"script": str(path), "args": secrets.seal_arguments(args)}
+
+
+def _shown(side: str, variant: dict[str, Any]) -> str:
+    """The side as it was typed, unless it holds a secret, which its quotes could hide from the mask."""
+    masked = [secrets.mask(word) for word in variant["args"]]
+    return side if masked == variant["args"] else " ".join([shlex.split(side)[0], *masked])

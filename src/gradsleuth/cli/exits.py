@@ -21,12 +21,14 @@ def crashed(error: Exception) -> NoReturn:
     import tempfile
     import traceback
 
-    message = f"error: gradsleuth's own code failed ({type(error).__name__}: {' '.join(str(error).split())[:150]})."
+    from gradsleuth.records import own_failure, secrets
+
+    message = f"error: {secrets.mask(own_failure(error))}."
     with (
         contextlib.suppress(OSError),
         tempfile.NamedTemporaryFile(prefix="gradsleuth-crash-", suffix=".txt", delete=False) as details,
     ):
-        details.write("".join(traceback.format_exception(error)).encode(errors="backslashreplace"))
+        details.write(secrets.mask("".join(traceback.format_exception(error))).encode(errors="backslashreplace"))
         message += f" Details for a bug report are in {details.name}"
     print(message, file=sys.stderr)
     sys.exit(NOT_ALL_CHECKED)

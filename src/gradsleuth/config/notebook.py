@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from gradsleuth.config.errors import InputError
 from gradsleuth.config.yaml_file import decode
+from gradsleuth.records import secrets
 
 
 class Cell(BaseModel):
@@ -34,7 +35,9 @@ def convert(path: Path) -> tuple[str, Notebook]:
         original = re.split(r"\r\n|\r|\n", source)
         lines, skipped = session.translate(original)
         notebook.cells.append(Cell(number=number, first_line=len(script) + 1))
-        notebook.skipped += [f"cell {number}, line {i + 1}: {original[i].strip()[:80]}" for i in skipped]
+        notebook.skipped += [
+            f"cell {number}, line {i + 1}: {secrets.Masker([]).text(original[i]).strip()[:80]}" for i in skipped
+        ]
         script += lines
     if session.futures:  # Any cell may have them, but a script only at its top.
         script.insert(0, f"from __future__ import {', '.join(sorted(session.futures))}")

@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, field_validator
 
-from gradsleuth.config import yaml_file
+from gradsleuth.config import token_formats, yaml_file
 from gradsleuth.config.axes import AXES
 from gradsleuth.config.errors import InputError, suggestion
 from gradsleuth.config.fields import Arguments, AxisValues, Ignores, Symptoms, Texts
 from gradsleuth.config.yaml_file import Section
+from gradsleuth.records import secrets
 
 FILE_NAME = "scenario.yaml"
 SCRIPT_SUFFIXES = (".py", ".ipynb")
@@ -67,11 +68,13 @@ class Scenario(BaseModel):
 
 
 def discover(patterns: list[str], args: list[str], where: str) -> list[Scenario]:
-    """Load the folders, scripts and globs. Bare scripts get `args`."""
+    """Load the folders, scripts and globs. Bare scripts get `args`. Secrets in arguments come back sealed."""
+    token_formats.publish()
     paths = locate(patterns, where)
     for text in (*map(str, paths), *args):
         if os.fsencode(text).decode("utf-8", "replace") != text:
             raise InputError(f"{where}: {os.fsencode(text)!r} is not UTF-8, so it cannot be put in the results.")
+    args = secrets.seal_arguments(args)
     return [
         _load_folder(name, path) if path.is_dir() else _load_script(name, path, args)
         for name, path in zip(_distinct_names(paths), paths, strict=True)
@@ -132,7 +135,16 @@ def _load_folder(name: str, folder: Path) -> Scenario:
         for index, pattern in enumerate(variant.inputs):
             if not input_files(folder, pattern):
                 raise InputError(f"{document.place((*key, 'inputs', index))}: no input '{pattern}' in {folder}.")
-    return Scenario(name=name, folder=folder, file=file)
+    return Scenario(name=name, folder=folder, file=_without_secrets(file))
+
+
+def _without_secrets(file: ScenarioFile) -> ScenarioFile:
+    variants = {
+        name: variant.model_copy(update={"args": secrets.seal_arguments(variant.args)})
+        for name, variant in file.variants.items()
+    }
+    texts = {key: secrets.mask(getattr(file, key)) for key in ("title", "source", "story")}
+    return file.model_copy(update={"variants": variants, **texts})
 
 
 def input_files(folder: Path, pattern: str) -> list[Path]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gradsleuth.config.errors import InputError
+from gradsleuth.records import secrets
 from gradsleuth.scheduling import snakemake_jobs
 from gradsleuth.scheduling.folder import ResultFolder
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
@@ -18,7 +19,7 @@ USAGE_ERROR = 2
 
 
 def refuse(error: InputError) -> NoReturn:
-    print(f"error: {error}", file=sys.stderr, flush=True)
+    print(f"error: {secrets.mask(str(error))}", file=sys.stderr, flush=True)
     os._exit(USAGE_ERROR)  # Snakemake would dress any exception, SystemExit too, in a traceback.
 
 

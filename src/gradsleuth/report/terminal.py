@@ -11,6 +11,7 @@ from rich.text import Text
 from gradsleuth.aggregation import survey_table
 from gradsleuth.aggregation.details import Details
 from gradsleuth.aggregation.diff import Diff
+from gradsleuth.records import secrets
 from gradsleuth.results import phrases, summary
 from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
 from gradsleuth.scheduling.folder import ResultFolder
@@ -97,7 +98,7 @@ class _Printer:
 
 
 def print_early(fault: Finding, script: str) -> None:
-    _Printer().line(f"{fault.message} ({fault.place or script}). The check goes on.", "first fault")
+    _Printer().line(secrets.mask(f"{fault.message} ({fault.place or script}). The check goes on."), "first fault")
     sys.stdout.flush()
 
 

@@ -1,6 +1,7 @@
 """The layout of a result folder, who owns it, and who may write to it now."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import sys
@@ -23,6 +24,10 @@ class ResultFolder:
     @property
     def report(self) -> Path:
         return self.root / "report.html"
+
+    @property
+    def diff_page(self) -> Path:
+        return self.root / "diff.html"
 
     @property
     def runs(self) -> Path:
@@ -96,6 +101,20 @@ class ResultFolder:
         elif taken:
             raise InputError(f"{taken[0]}: this is not ours, and would be overwritten. Choose another result folder.")
 
+    def _hide_from_git(self) -> None:
+        """Names our own files only, and never changes a `.gitignore`, because the folder may be the user's."""
+        ignore = self.root / ".gitignore"
+        if os.path.lexists(ignore):
+            return
+        ours = [self.report, self.findings, self.runs, self.reproducers, self.data]
+        if self.has_survey or not self.survey.exists():
+            ours.append(self.survey)
+        if self._looks_ours() or not self.diff_page.exists():
+            ours.append(self.diff_page)
+        if not (self.root / ".git").exists():  # At the top of a repository, the user will add to this file.
+            ours.append(ignore)
+        write_atomically(ignore, "# The results of gradsleuth.\n" + "".join(f"/{path.name}\n" for path in ours))
+
     def claim(self) -> None:
         """Make the folder ours, and keep other commands out until this process ends.
 
@@ -105,8 +124,11 @@ class ResultFolder:
         if os.environ.get(_LOCK_HELD) == str(self.data.resolve()):
             return  # `gradsleuth check` took it before it started Snakemake.
         try:
+            self._hide_from_git()
             if self._format is None:
                 write_atomically(self._format_file, f"{FORMAT}\n")
+            if not (self.data / ".gitignore").exists():  # For when the one above is the user's.
+                write_atomically(self.data / ".gitignore", "*\n")
             lock = os.open(self.data / "lock", os.O_RDWR | os.O_CREAT)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -114,5 +136,7 @@ class ResultFolder:
                 print(f"Waiting for another command that is using {self.root} ...", file=sys.stderr)
                 fcntl.flock(lock, fcntl.LOCK_EX)
         except OSError as error:
+            if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise InputError(f"{self.root}: this file system has no `flock`. Put the results on another.") from None
             raise InputError(f"{self.root}: cannot write results here: {error.strerror}.") from None
         os.environ[_LOCK_HELD] = str(self.data.resolve())

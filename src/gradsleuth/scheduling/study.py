@@ -21,7 +21,7 @@ from gradsleuth.config.errors import InputError
 from gradsleuth.config.scenario import Scenario, Variant
 from gradsleuth.config.schema import Config
 from gradsleuth.config.yaml_file import Document
-from gradsleuth.records import FORMAT, Limits, PlannedRun, Script, Setting, digest_of
+from gradsleuth.records import FORMAT, Limits, PlannedRun, Script, Setting, digest_of, secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.runner import gpu_inventory
 from gradsleuth.scheduling import code, effort, environments, matrix, revisions
@@ -266,7 +266,7 @@ class Study:
         else:
             found = sources.scan(path.parent, entry, sources.read_source(path))
         inputs = [sources.fingerprint(file) for name in variant.inputs for file in scenario.input_files(folder, name)]
-        digest = digest_of(found.files, variant.args, inputs)
+        digest = digest_of(found.files, [secrets.reveal(word) for word in variant.args], inputs)
         launch_folder = os.environ.get(LAUNCH_FOLDER)
         script = Script(
             name, str(path), entry, variant.args, digest, sorted(found.libraries), found.files, launch_folder
@@ -279,7 +279,7 @@ class Study:
         script.revision = revisions.current(self.folder.scenario(slug), script)
         controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
         wants_controls = self.config.cold_control and self.config.start != "cold"
-        return _Variant(script, shown, cells, controls if wants_controls else 0)
+        return _Variant(secrets.sealed(script), shown, cells, controls if wants_controls else 0)
 
     def scripts(self, slug: str) -> list[Script]:
         return [variant.script for variant in self._read_variants(slug)]

@@ -24,6 +24,7 @@ from ...records import (
     NeedsMirror,
     Setting,
     from_tagged,
+    secrets,
     summary_of,
     to_tagged,
 )
@@ -82,6 +83,7 @@ def scout(launch: Launch, folder: Path) -> None:
 
 class Child:
     def __init__(self, launch: Launch, folder: Path) -> None:
+        launch.script = secrets.revealed(launch.script)
         self.launch = launch
         # Experiments are stored under the keys of the runs, so only runs need to log what they read.
         self.reads = ReadLog(launch.script, folder) if launch.setting and not launch.experiment else None

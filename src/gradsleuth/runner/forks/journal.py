@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterator, NoReturn
 
-from ...records import Ending, Gap, Record, from_tagged, own_failure, store, to_tagged
+from ...records import Ending, Gap, Record, from_tagged, own_failure, secrets, store, to_tagged
 from ...records.journal import Journal
 
 ENTRIES = "journal.jsonl"
@@ -99,6 +99,16 @@ class Exit:
     seconds: float
     output: str
     output_cut: int
+
+    def __post_init__(self) -> None:
+        """Masks the script's own words here, before anything is stored."""
+        masker = secrets.Masker()
+        self.output = masker.text(self.output, is_output=True)
+        for entry in self.journal.entries:
+            for name in ("reason", "error"):
+                text = getattr(entry, name, "")
+                if text and isinstance(text, str):
+                    vars(entry)[name] = masker.text(text, is_output=True)
 
     @property
     def ending(self) -> Ending:
