@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# A check uses the active environment, which here must be ours.
+export VIRTUAL_ENV := $(CURDIR)/.venv
+
 .PHONY: env run test lint format bench verify-gpu screenshot pins
 
 env: $(INSTALLED)

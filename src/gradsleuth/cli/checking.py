@@ -1,6 +1,7 @@
 """`gradsleuth check`: writes a config, and runs the same workflow as `snakemake`."""
 
 import contextlib
+import importlib.util
 import math
 import os
 import re
@@ -101,6 +102,8 @@ def _find_profile(name: str) -> Path:
 def _submits_jobs(profile: Path) -> bool:
     settings = schema.read_layers(sorted(profile.glob("*.yaml"))[:1]).data
     executor = settings.get("executor", "local")
+    if executor == "slurm" and not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
+        raise InputError("--profile: SLURM needs gradsleuth's extra `slurm`: pip install '.[slurm]' in the clone.")
     if executor == "slurm" and not shutil.which("sbatch"):
         raise InputError("--profile: SLURM's `sbatch` is not on the PATH. Run this on a submit host.")
     return bool(executor != "local")
@@ -135,7 +138,7 @@ def _snakemake(study: Study, profile: Path | None, on_cluster: bool, cores: int 
     if any(environment.conda_file for environment in study.environments.values()):
         if not shutil.which("conda"):
             raise InputError("matrix.env: conda builds these environments, and it is not on the PATH.")
-        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "gradsleuth", "conda")
+        cache = environments.cache_folder() / "conda"
         command += ["--conda-prefix", os.environ.get("SNAKEMAKE_CONDA_PREFIX", str(cache)), "--sdm", "conda"]
     return command
 

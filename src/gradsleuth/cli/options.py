@@ -1,6 +1,5 @@
 """The options of `check`, and the config that they make."""
 
-import importlib.util
 import os
 import shutil
 from dataclasses import dataclass, field
@@ -67,9 +66,10 @@ class Options:
         top = self.module.partition(".")[0]
         if not all(part.isidentifier() for part in self.module.split(".")):
             raise InputError(f"-m: '{self.module}' is not the name of a module, such as package.train.")
-        ours = not self.python and not (isinstance(m := document.data.get("matrix"), dict) and m.get("env"))
+        matrix = document.data.get("matrix")
+        is_current = not self.python and not (isinstance(matrix, dict) and matrix.get("env"))
         in_folder = sources.scan_module(Path.cwd(), self.module)[0]
-        if not in_folder and ours and not importlib.util.find_spec(top):
+        if not in_folder and is_current and not environments.has_module(environments.current_python(), top):
             raise InputError(f"-m: no module '{self.module}' to run, in this folder or in the environment.")
         return [scenario.MODULE + self.module]
 

@@ -1,21 +1,30 @@
 """Resolves a value of the `env` axis to the Python that runs the probe."""
 
+import fcntl
 import functools
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from gradsleuth.config.errors import InputError, suggestion
 from gradsleuth.config.sources import fingerprint
 from gradsleuth.records import digest_of
+from gradsleuth.runner import machine
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the workflow inside the package; a checkout has it at the top.
 WORKFLOW = PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parents[1]
+CURRENT_PYTHON = "GRADSLEUTH_CURRENT_PYTHON"
 
+_PINNED = "tf-2.22"
+_HINT = "To use your own TensorFlow, activate its environment or give --python."
 _LIST_PACKAGES = """
 import os, sys
 print(sys.version_info[0] * 100 + sys.version_info[1], sys.version.split()[0])
@@ -60,9 +69,82 @@ def absolute(name: str) -> str:
     return os.path.abspath(os.path.expanduser(name))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gradsleuth").absolute()
+
+
+def has_module(python: str, name: str) -> bool:
+    """A mere folder of that name, as pip leaves one behind, is no TensorFlow."""
+    found = "spec and spec.origin" if name == "tensorflow" else "spec"
+    program = f"import importlib.util, sys; spec = importlib.util.find_spec(sys.argv[1]); sys.exit(not ({found}))"
+    try:
+        return subprocess.run([python, "-c", program, name], cwd="/", capture_output=True, timeout=60).returncode == 0
+    except (OSError, subprocess.SubprocessError):
+        return False
+
+
+def current_python() -> str:
+    """The first Python with TensorFlow: the active environment's, our own, the one on the PATH, or one that we build.
+
+    The choice passes to the jobs, in which another environment may be active.
+    """
+    if CURRENT_PYTHON not in os.environ:
+        prefixes = filter(None, (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")))
+        active = [sys.executable if _is_our_prefix(prefix) else f"{prefix}/bin/python" for prefix in prefixes]
+        on_path = filter(None, (shutil.which("python"), shutil.which("python3")))
+        candidates = dict.fromkeys(map(absolute, [*active, sys.executable, *on_path]))
+        python = next((one for one in candidates if has_module(one, "tensorflow")), None)
+        if python is None:
+            python = _pinned_python()
+        elif python != sys.executable:
+            print(f"Scripts run in {python}.", file=sys.stderr)
+        os.environ[CURRENT_PYTHON] = python
+    return os.environ[CURRENT_PYTHON]
+
+
+def _is_our_prefix(prefix: str) -> bool:
+    return os.path.realpath(prefix) == os.path.realpath(sys.prefix)
+
+
+def _pinned_python() -> str:
+    """A virtual environment in the cache, with the packages of a shipped conda file. It is built once."""
+    conda_file = yaml.safe_load((WORKFLOW / "envs" / f"{_PINNED}.yaml").read_bytes())
+    pins = conda_file["dependencies"][-1]["pip"]
+    folder = cache_folder() / f"{_PINNED}-{digest_of(pins, os.path.realpath(sys.executable))[:8]}"
+    python, finished = str(folder / "bin" / "python"), folder / "finished"
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with open(f"{folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not finished.exists():
+                print(f"No TensorFlow was found. Building {folder}, once: about 2 GB ...", file=sys.stderr)
+                _build_step(sys.executable, "-m", "venv", "--clear", str(folder))
+                _build_step(python, "-I", "-m", "pip", "install", "--quiet", "--no-input", *pins)
+                finished.touch()
+    except OSError as error:
+        raise InputError(f"No TensorFlow was found, and {folder} cannot be built: {error.strerror}. {_HINT}") from None
+    print(f"Scripts run in gradsleuth's own {_PINNED}, on the CPU and without your packages. {_HINT}", file=sys.stderr)
+    return python
+
+
+def _build_step(*command: str) -> None:
+    step = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        preexec_fn=lambda: machine.end_with_parent(signal.SIGKILL),  # Or it would go on after our lock has gone.
+    )
+    if step.returncode:
+        last_lines = "\n".join(step.stdout.strip().splitlines()[-5:])
+        raise InputError(f"No TensorFlow was found, and building {_PINNED} failed. {_HINT}\n{last_lines}")
+
+
 def resolve(name: str, where: str) -> Environment:
     if name == "current":
-        return Environment(sys.executable)
+        return Environment(current_python())
     if is_path(name):
         path = Path(absolute(name))
         path = path / "bin" / "python" if path.is_dir() else path
