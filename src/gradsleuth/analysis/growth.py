@@ -11,8 +11,8 @@ import numpy as np
 from .. import thresholds
 from ..records import Site
 from ..records.evidence import Evidence
+from ..records.history import History, Taken, Weight
 from ..records.training import Remedy, Suspicion
-from ..records.trajectory import History, Taken, Weight
 
 
 def find(history: History) -> Iterator[Suspicion]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..records.evidence import Evidence
+from ..records.history import History, Taken, Weight, names_of
 from ..records.training import Suspicion
-from ..records.trajectory import History, Taken, Weight, names_of
 
 
 def find(history: History) -> Iterator[Suspicion]:

@@ -11,8 +11,8 @@ from .. import thresholds
 from ..records import Site
 from ..records.arrays import Array
 from ..records.evidence import Evidence
+from ..records.history import Applied, History, Taken, Weight, cosine, names_of, same
 from ..records.training import Suspicion
-from ..records.trajectory import Applied, History, Taken, Weight, cosine, names_of, same
 
 _RECENT = 8  # So many gradient calls back, an update's gradient is looked for.
 

@@ -6,8 +6,8 @@ from typing import Iterator
 
 from .. import thresholds
 from ..records.evidence import Evidence
+from ..records.history import History, Optimizer, same
 from ..records.training import Remedy, Suspicion
-from ..records.trajectory import History, Optimizer, same
 
 
 def find(history: History) -> Iterator[Suspicion]:

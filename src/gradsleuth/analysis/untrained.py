@@ -7,8 +7,8 @@ from typing import Any, Callable, Iterable, Iterator
 from .. import thresholds
 from ..records import Site
 from ..records.evidence import Evidence
+from ..records.history import History, Taken, Weight, names_of
 from ..records.training import Remedy, Suspicion
-from ..records.trajectory import History, Taken, Weight, names_of
 
 
 def find(history: History) -> Iterator[Suspicion]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..records.evidence import Evidence
+from ..records.history import History
 from ..records.training import Remedy, Suspicion
-from ..records.trajectory import History
 
 
 def find(history: History) -> Iterator[Suspicion]:

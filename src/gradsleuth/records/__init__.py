@@ -13,7 +13,18 @@ import os
 import re
 from dataclasses import dataclass, field, replace
 from types import CodeType
-from typing import Any, Dict, NamedTuple
+from typing import Dict, NamedTuple
+
+from .base import Record as Record
+from .base import Site as Site
+from .base import digest_of as digest_of
+from .base import from_tagged as from_tagged
+from .base import key_of as key_of
+from .base import to_json as to_json
+from .base import to_tagged as to_tagged
+from .trajectory import Gradient as Gradient
+from .trajectory import Inventory, Update
+from .trajectory import Observation as Observation
 
 FORMAT = 1
 NEEDS_MEMORY = "gradsleuth: a run was killed, most likely for memory. Failing, so that the job gets more."
@@ -27,35 +38,6 @@ _LEAN_BYTES = 2_000_000
 _NO_TIME_LIMIT = 1e9
 
 Setting = Dict[str, str]
-
-
-_TAG = "__record__"
-_KINDS: dict[str, type] = {}
-
-
-class Record:
-    """A dataclass that comes back from `to_tagged` as its own class, with no schema on the reading side."""
-
-    def __init_subclass__(cls) -> None:
-        assert cls.__name__ not in _KINDS, f"two records are named {cls.__name__}"
-        _KINDS[cls.__name__] = cls
-
-
-def digest_of(*parts: Any) -> str:
-    """A short digest of JSON-able values."""
-    return hashlib.sha256(to_json(parts).encode()).hexdigest()[:16]
-
-
-def to_json(record: Any) -> str:
-    return json.dumps(record, default=vars, separators=(",", ":"))
-
-
-def to_tagged(record: Any) -> str:
-    return json.dumps(record, default=lambda part: {**vars(part), _TAG: type(part).__name__}, separators=(",", ":"))
-
-
-def from_tagged(text: bytes) -> Any:
-    return json.loads(text, object_hook=lambda fields: _KINDS[fields.pop(_TAG)](**fields) if _TAG in fields else fields)
 
 
 def summary_of_devices(kinds: set[str]) -> str:
@@ -76,11 +58,6 @@ def summary_of(error: BaseException) -> str:
     message = (own[0] if quoting and own else lines[0] if lines else "").replace(f"{name}: ", "", 1)
     message = re.sub(r"\{\{function_node \S+\}\} ", "", message)
     return f"{name}: {message[:400]}" if message else name
-
-
-def key_of(identity: str) -> str:
-    """The first part of an observation's id, which is KEY[.PART][#PHASE][/THREAD]@STEP."""
-    return re.split(r"[.#/@]", identity)[0]
 
 
 # What to run.
@@ -162,71 +139,11 @@ class PlannedRun(Record):
 # What was observed.
 
 
-@dataclass(frozen=True)
-class Site(Record):
-    file: str
-    line: int
-    layer: str | None = None
-
-
 class Caller(NamedTuple):
     """A function of the user's that is running, and its line. It never leaves its process."""
 
     code: CodeType
     site: Site
-
-
-@dataclass
-class Gradient(Record):
-    name: str
-    shape: list[int]
-    dtype: str
-    digest: str | None  # None when TensorFlow returned None.
-    norm: float = 0.0
-    non_finite: int = 0
-    weight_norm: float = 0.0
-
-
-@dataclass
-class Observation(Record):
-    call: str  # Tells the script's gradient calls apart, and is the same in every mode.
-    step: int
-    site: Site | None
-    api: str
-    executed: str  # eager, graph, xla, session, eager+graph, or eager+xla
-    gradients: list[Gradient]
-    target: float | None = None  # The sum of the target's magnitudes.
-    digest: str = ""
-    weights: str = ""
-    device: str = ""
-    seconds: float = 0.0
-    loss_scaled: bool = False
-    staged_seconds: float | None = None  # The staged gradient alone, once it was compiled.
-    sampled: bool = False
-    built_only: bool = False  # It has no values: it was put into a graph that never ran, or it raised.
-    error: str = ""  # What the backward pass raised.
-    after_leaving: Site | None = None  # An earlier loop that was left before its end.
-    test: str = ""  # The pytest or unittest test that made the call.
-    plain_graph: int = 0  # The number of its graph, if that has no branch, Python call or custom gradient.
-
-    @property
-    def id(self) -> str:
-        return f"{self.call}@{self.step}"
-
-    @property
-    def key(self) -> str:
-        """The gradient call in the code, whichever thread made it, and whichever part of it a session computed."""
-        return key_of(self.call)
-
-    @property
-    def sizes(self) -> list[float]:
-        """Of the target and the gradient. They compare steps whose values were not kept."""
-        return [self.target or 0.0, sum(gradient.norm * gradient.norm for gradient in self.gradients) ** 0.5]
-
-    @property
-    def thread(self) -> str:
-        """Empty for the main one."""
-        return self.call.partition("/")[2]
 
 
 @dataclass
@@ -279,6 +196,8 @@ class Run:
     blobs: list[str] = field(default_factory=list)  # The gradient values that were stored.
     noticed: list[str] = field(default_factory=list)
     watched: Watched | None = None
+    updates: list[Update] = field(default_factory=list)
+    inventory: Inventory | None = None  # None if the run did not reach its end.
 
 
 # What a child process tells its worker, beside the above.

@@ -1,27 +1,159 @@
-"""The gradients and updates of a run, as plain data. Arrays are samples, taken alike from all of one size."""
+"""The trajectory: the one record of a training, which knows no framework.
+
+A run writes an `Observation` for each gradient that the script takes, an `Update` for each change of the weights, and
+at its end an `Inventory` of the weights and optimizers that those refer to by number. Arrays are stored as samples, in
+blobs beside the records. `analysis/trajectory.py` joins them all for reading.
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
-import numpy as np
+from .base import BlobKey, CallId, CallKey, Record, Site, StepId, key_of
 
-from . import Site
-from .arrays import Array
+WeightNumber = int  # Counts the variables as the script makes them, so it is the same in each run.
+OptimizerNumber = int
+Time = int  # Orders the events of one run.
+
+
+@dataclass
+class Gradient(Record):
+    """For one source."""
+
+    name: str
+    shape: list[int]
+    dtype: str
+    digest: str | None  # None when the gradient is None.
+    norm: float = 0.0
+    non_finite: int = 0
+    weight_norm: float = 0.0
+    weight: WeightNumber | None = None  # None for a source that is a plain tensor.
+    whole_value: BlobKey = ""  # Of the weight, where another program is to be given it.
+
+
+@dataclass
+class Fit(Record):
+    """The Keras model that is being trained."""
+
+    site: Site | None
+    optimizer: OptimizerNumber | None
+    trainable: list[WeightNumber]
+    frozen: list[WeightNumber]  # Those that a line of the script froze, or tried to unfreeze.
+    unfrozen: list[WeightNumber]  # Those that a line had set to trainable when the fit began.
+
+
+@dataclass
+class Statistic(Record):
+    """A sample of a variable that the forward pass writes, such as a moving mean."""
+
+    name: str
+    shape: list[int]
+    site: Site | None
+    values: list[float]
+    move: float  # Since the previous step.
+
+
+@dataclass
+class Observation(Record):
+    """One step: one execution of a gradient call."""
+
+    call: CallId  # The same in every execution mode.
+    step: int  # Counts from 1 in each phase.
+    site: Site | None
+    api: str
+    executed: str  # eager, graph, xla, session, eager+graph, or eager+xla
+    gradients: list[Gradient]
+    target: float | None = None  # The sum of the target's magnitudes.
+    digest: BlobKey = ""  # Of all the gradients. Its blob has large samples of them.
+    weights: BlobKey = ""  # Of samples of all the sources.
+    device: str = ""
+    seconds: float = 0.0
+    loss_scaled: bool = False  # The script has used loss scaling by now.
+    staged_seconds: float | None = None  # The staged gradient alone, once it was compiled.
+    sampled: bool = False
+    built_only: bool = False  # It has no values: it was put into a graph that never ran, or it raised.
+    error: str = ""  # What the backward pass raised.
+    after_leaving: Site | None = None  # An earlier loop that was left before its end.
+    test: str = ""  # The pytest or unittest test that made the call.
+    plain_graph: int = 0  # The number of its graph, if that has no branch, Python call or custom gradient.
+    time: Time = 0
+    loss: float | None = None  # The sum of the target, with its sign.
+    bad_loss: bool = False  # It is NaN, or a scalar that is Inf.
+    scaled: bool = False  # This very loss was multiplied by the loss scale.
+    projections: list[float] = field(default_factory=list)  # Of the gradient's sample, on fixed directions.
+    samples: BlobKey = ""  # For each source its value and its gradient, at the same entries.
+    batch: BlobKey = ""  # A sample of each input. Equal batches have equal keys.
+    other_weights: list[WeightNumber] = field(default_factory=list)  # Trainable and used, but no source.
+    fit: Fit | None = None
+    # Only where two programs are compared:
+    forward_pass: int = 0  # Counts the outermost tapes, compiled calls and session runs.
+    restored_at: Site | None = None  # A checkpoint was read since the previous step.
+    statistics: list[Statistic] = field(default_factory=list)
+
+    @property
+    def id(self) -> StepId:
+        return f"{self.call}@{self.step}"
+
+    @property
+    def key(self) -> CallKey:
+        return key_of(self.call)
+
+    @property
+    def norm(self) -> float:
+        return math.sqrt(sum(gradient.norm * gradient.norm for gradient in self.gradients))
+
+    @property
+    def is_finite(self) -> bool:
+        return not self.bad_loss and not any(gradient.non_finite for gradient in self.gradients)
+
+    @property
+    def sizes(self) -> list[float]:
+        """Of the target and the gradient. They compare steps whose values were not kept."""
+        return [self.target or 0.0, self.norm]
+
+    @property
+    def thread(self) -> str:
+        """Empty for the main one."""
+        return self.call.partition("/")[2]
+
+
+@dataclass
+class Update(Record):
+    """A change of the weights: an optimizer step, or else a write by the script."""
+
+    time: Time
+    site: Site | None
+    weights: list[WeightNumber]
+    moved: list[WeightNumber]
+    samples: BlobKey = ""  # For each weight what the optimizer was given, and its value afterwards.
+    non_finite: list[WeightNumber] = field(default_factory=list)  # Those that it wrote NaN or Inf into.
+    optimizer: OptimizerNumber | None = None
+    rate: float | None = None
+    iteration: int | None = None  # The script's own step number, as its optimizer counts.
+    given_norms: list[float | None] = field(default_factory=list)  # NaN where it is not finite.
+    bad_state: str = ""  # A variable of the optimizer that now holds NaN or Inf.
+    loss_scale: float = 1.0
+    unscales: bool = False  # The optimizer itself divides by the loss scale.
+    late: bool = False  # It was noticed only after steps that were not observed.
+    overridden: bool = False  # We then set these weights to another program's.
 
 
 @dataclass(eq=False)
-class Weight:
-    number: int  # The same in each run of the script.
+class Weight(Record):
+    number: WeightNumber
     name: str
-    shape: tuple[int, ...]
+    shape: list[int]
+    dtype: str = "float32"
     site: Site | None = None  # Where it, or its layer, was made.
-    born: int = 0  # Zero if we did not see that.
+    born: Time = 0  # Zero if we did not see that.
     by_layer: bool = False
     in_tape: bool = False  # It was made while a tape recorded.
     trainable: bool = True
-    initial: Array = None
-    first: Array = None  # At its first use.
+    constrained: bool = False  # Its optimizer projects it after each step.
+    initial: str = ""  # The digest of its sample when it was made.
+    starts_uniform: bool = False  # All entries were equal then.
+    was_loaded: bool = False  # Something set or trained it before its first use.
     moved: bool = False  # Since its first use.
     written_at: Site | None = None  # By the script itself, not by an optimizer.
     unread: bool = False  # Nothing has read it since its last update.
@@ -29,153 +161,69 @@ class Weight:
     hidden_in: str = ""  # What holds it without listing it.
     missed_at: Site | None = None  # Where its holder's weights were listed before it was one of them.
     frozen_at: Site | None = None
-    thawed_at: Site | None = None
+    unfrozen_at: Site | None = None
+    # Where two programs are compared, of a variable that is no source of the first step:
+    start_norm: float | None = None
+    whole_start: BlobKey = ""
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
-
-    @property
-    def was_loaded(self) -> bool:
-        """Something set or trained it before its first use."""
-        return self.initial is not None and self.first is not None and not same(self.initial, self.first)
-
-    def has(self, value: Array) -> None:
-        if self.first is None:
-            self.first = value
-        self.moved = self.moved or not same(self.first, value)
+        size = 1
+        for length in self.shape:
+            size *= length
+        return size
 
 
 @dataclass(eq=False)
-class Optimizer:
+class Optimizer(Record):
+    number: OptimizerNumber
     name: str
     site: Site | None
     compiled: bool = False  # A Keras model got it.
     stateful: bool = False
-    updated: set[Weight] = field(default_factory=set)
-    updates: int = 0
-    # The largest of its weights, before its first update and after its last.
-    started_from: Array = None
-    left_at: Array = None
+    updated: list[WeightNumber] = field(default_factory=list)
+    updates: int = 0  # Also those after the observed steps.
+    # Digests of its largest weight, before its first update and after its last.
+    started_from: str = ""
+    left_at: str = ""
+    rate_ahead: float | None = None  # The largest rate that its schedule gives after the last update.
+    scale_read: bool = False  # The script itself reads its loss scale.
 
 
 @dataclass(eq=False)
-class Fit:
-    """A Keras model that is being trained, as the script sees it."""
-
-    site: Site | None
-    optimizer: Optimizer | None
-    trainable: list[Weight]
-    frozen: list[Weight]  # The others that a line of the script froze or thawed.
-    thawed: list[Weight] = field(default_factory=list)  # Those that had been made trainable when it began.
-
-
-@dataclass(eq=False)
-class Taken:
-    """One execution of a gradient call."""
-
-    call: str
-    step: int
-    time: int
-    site: Site | None
-    loss: float
-    norms: dict[Weight, float]  # Of the gradient, for each source that is a variable. NaN where it is not finite.
-    gradients: dict[Weight, Array]
-    values: dict[Weight, Array]
-    others: list[Weight] = field(default_factory=list)  # Trainable, and read on the way, but no source.
-    scaled: bool = False
-    fit: Fit | None = None
-
-    @property
-    def id(self) -> str:
-        return f"{self.call}@{self.step}"
-
-    @property
-    def norm(self) -> float:
-        return float(np.sqrt(np.sum(np.square(list(self.norms.values())))))
-
-
-@dataclass(eq=False)
-class Applied:
-    """One update by an optimizer."""
-
-    time: int
-    site: Site | None
-    given: dict[Weight, Array]
-    after: dict[Weight, Array]
-    loss_scale: float = 1.0
-    unscales: bool = False  # The optimizer itself divides by the loss scale.
-
-
-@dataclass(eq=False)
-class Penalty:
+class Penalty(Record):
     """A regulariser, or a term that a layer gave to `add_loss`."""
 
     name: str
     site: Site | None
-    weights: list[Weight]
+    weights: list[WeightNumber]
     reached: bool = False  # A backward pass went through it.
     value: float | None = None
 
 
 @dataclass(eq=False)
-class ModalLayer:
-    """A layer that acts otherwise in training."""
+class ModalLayer(Record):
+    """A layer that acts otherwise in training, such as dropout."""
 
     name: str
-    site: Site | None  # Where it ran in inference mode under a tape.
-    block: list[Weight]
-    trained: bool = False  # It also ran in training mode.
+    site: Site | None  # Where it first ran under a tape.
+    block: list[WeightNumber]
+    trained: bool = False  # It ran in training mode.
 
 
 @dataclass
-class Race:
+class Race(Record):
     """In one run of a session, nothing orders this read of a weight and the write to it."""
 
-    call: str
-    weight: Weight
+    weight: WeightNumber
     reader: str
     writer: str
 
 
 @dataclass
-class History:
+class Inventory(Record):
     weights: list[Weight] = field(default_factory=list)
-    taken: list[Taken] = field(default_factory=list)
-    applied: list[Applied] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
     penalties: list[Penalty] = field(default_factory=list)
     modal_layers: list[ModalLayer] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
-    unseen: list[Site | None] = field(default_factory=list)
-
-    def by_call(self) -> dict[str, list[Taken]]:
-        calls: dict[str, list[Taken]] = {}
-        for taken in self.taken:
-            calls.setdefault(taken.call, []).append(taken)
-        return calls
-
-    def optimized(self) -> set[Weight]:
-        return {weight for optimizer in self.optimizers for weight in optimizer.updated}
-
-    def trained(self) -> set[Weight]:
-        """The weights that have a gradient, and move or are given to an optimizer."""
-        optimized = self.optimized()
-        return {weight for taken in self.taken for weight in taken.norms if weight.moved or weight in optimized}
-
-
-def same(first: Array, second: Array) -> bool:
-    return bool(first.tobytes() == second.tobytes())
-
-
-def cosine(first: Array, second: Array) -> float:
-    """NaN where either has no direction."""
-    if first.shape != second.shape:
-        return float("nan")
-    first, second = first.astype(np.float64), second.astype(np.float64)
-    return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second)))
-
-
-def names_of(weights: list[Weight], shown: int = 3) -> str:
-    more = len(weights) - shown
-    return ", ".join(weight.name for weight in weights[:shown]) + (f" and {more} more" if more > 0 else "")

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...records.arrays import Array
-from ...records.trajectory import Applied, Fit, History, Optimizer, Taken, Weight
+from ...records.history import Applied, Fit, History, Optimizer, Taken, Weight
 from .capture.layer_notes import LayerNotes
 from .capture.observer import Observed
 from .capture.request import Fetches, Values, read

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....records.trajectory import History, ModalLayer, Penalty
+from ....records.history import History, ModalLayer, Penalty
 from ..compat import holders, tensors
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks

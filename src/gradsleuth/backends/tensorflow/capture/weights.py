@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ....records import Site, arrays
 from ....records.arrays import Array
-from ....records.trajectory import Weight
+from ....records.history import Weight
 from ..compat import holders, tensors
 from ..hooks.patching import Hooks
 from ..hooks.training_events import (

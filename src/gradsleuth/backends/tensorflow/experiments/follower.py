@@ -10,9 +10,9 @@ import numpy as np
 from ....analysis import growth, idle_parts, misapplied, restarts, untrained, update_races
 from ....records import Limits, Record, own_failure
 from ....records.experiments import Examined, Failed, Follow
+from ....records.history import History
 from ....records.journal import Journal
 from ....records.training import TRAINING, Curve, Training
-from ....records.trajectory import History
 from .. import watch
 from ..capture.sites import Sites
 from ..history import Historian

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....records.arrays import Array
-from ....records.trajectory import History, Penalty, Race, Weight
+from ....records.history import History, Penalty, Race, Weight
 from .. import traits
 from ..capture.request import Fetches, Values
 from ..capture.weights import Weights, sample
