@@ -77,6 +77,11 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     assert (parsed.results, parsed.repeats) == ("résumé", 3)
 
 
+@given(st.text("ab éß€±“…→果😀Ωж"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert yaml_file.decode(text.encode(encoding)) == text
+
+
 def test_config_assignments_keep_their_text():
     words = ["matrix={env: 2.20, seed: [1,2]}", "repeats=3", "matrix.determinism=false", "results=2.20"]
     parsed = schema.from_assignments(words).validate(Config)

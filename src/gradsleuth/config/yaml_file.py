@@ -4,7 +4,7 @@ Every scalar stays text, so `2.20` and `off` keep their meaning until a model sa
 Each key remembers its line for error messages.
 """
 
-import codecs
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,8 @@ _NULLS = ("~", "null", "Null", "NULL")
 _HOLD_AXES = ("matrix", "when")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 KeyPath = tuple[str | int, ...]
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns that an empty file could not be decoded.
 
 
 class _UnknownKey(ValueError):
@@ -103,12 +105,10 @@ def is_null(text: str, path: KeyPath) -> bool:
 
 def decode(raw: bytes) -> str:
     """Text as editors save it: UTF-8 with or without a BOM, UTF-16 with one, or Windows-1252."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
+    from bs4 import UnicodeDammit  # Slow to import, and most jobs read no YAML.
+
+    # It takes the first that fits, and Latin-1 always does. Detectors that guess misread short UTF-8 files.
+    return UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
 
 
 def read(path: Path) -> Document:
