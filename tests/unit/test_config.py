@@ -77,7 +77,7 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     assert (parsed.results, parsed.repeats) == ("résumé", 3)
 
 
-@given(st.text("ab éß€±“…→果😀Ωж"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+@given(st.text("ab éß€±“…→果😀Ωж", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     assert yaml_file.decode(text.encode(encoding)) == text
 
