@@ -6,9 +6,7 @@ with it. Stored results must stay readable, so a new field needs a default.
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import json
 import os
 import re
 from dataclasses import dataclass, field, replace

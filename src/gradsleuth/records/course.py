@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from . import Record, Site
+from .trajectory import Statistic as Statistic
 
 COURSE = "course"  # Where an answer holds its `Course`.
 # The samples of each source in a take's blob, in this order. One that was not seen is empty.
@@ -23,17 +24,6 @@ class Part(Record):
     whole: str = ""  # The blob of its whole value, where that was kept.
     set_at: Site | None = None  # What made or last overwrote it before this step.
     updated_at: Site | None = None
-
-
-@dataclass
-class Statistic(Record):
-    """A sample of a variable that the forward pass writes."""
-
-    name: str
-    shape: list[int]
-    site: Site | None
-    values: list[float]
-    move: float  # Since the take before.
 
 
 @dataclass

@@ -177,6 +177,7 @@ class Launch(Record):
     workarounds: Workarounds = field(default_factory=Workarounds)
     is_control: bool = False  # The cold run of a study whose other runs are forks.
     overrides: list[WeightOverride] = field(default_factory=list)
+    remedy: Remedy | None = None
     shards: str = ""  # Where their blobs are, and where those of a `Chart` go. The lab fills it in.
 
 
