@@ -15,6 +15,7 @@ import pytest
 
 from gradsleuth.aggregation import aggregate
 from gradsleuth.config import schema
+from gradsleuth.diagnosis import job
 from gradsleuth.runner import stamps
 from gradsleuth.scheduling import invalidation
 from gradsleuth.scheduling.folder import ResultFolder
@@ -176,15 +177,13 @@ def test_a_damaged_folder_mends_itself_and_redoes_only_what_was_lost(study):
 
 def test_our_failure_on_one_script_leaves_the_others_verdict(study, tmp_path, monkeypatch):
     _, whole = study
-    copy, judge = shutil.copytree(whole.folder, tmp_path / "out"), aggregate.judge
+    copy, merge = shutil.copytree(whole.folder, tmp_path / "out"), aggregate.merge
     monkeypatch.setattr(
         aggregate,
-        "judge",
-        lambda stored, script, *rest: (
-            judge(stored, script, *rest) if script.variant == "wrong" or not rest[0] else 1 / 0
-        ),
+        "merge",
+        lambda stored, one: 1 / 0 if one.script.variant == "fine" and one.subjects else merge(stored, one),
     )
-    aggregate.write_results(ResultFolder(copy), copy.glob("**/plan.json"))
+    aggregate.write_results(ResultFolder(copy), map(job.collect, copy.glob("**/plan.json")))
     assert Results(copy).script("wrong")["findings"] == whole.script("wrong")["findings"]
     assert Results(copy).script("fine")["status"] == "not_checked"
     assert "gradsleuth's own code failed (ZeroDivisionError" in Results(copy).script("fine")["reason"]

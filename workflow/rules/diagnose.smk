@@ -22,12 +22,12 @@ rule diagnose:
 
 
 rule diagnose_across:
-    """Once all places are diagnosed, trace this one at the observations where it differs from another."""
+    """Compare the places, doing the experiments that belong in this one. The first place goes last, so its output is the verdict."""
     input:
         plan=jobs.pattern("plan.json"),
-        diagnoses=jobs.diagnosed_places,
+        diagnoses=jobs.before_comparing,
     output:
-        jobs.pattern("jobs/{place}/traced.done"),
+        jobs.pattern("jobs/{place}/comparison.json"),
     log:
         jobs.pattern("logs/diagnose-across-{place}.log"),
     conda:

@@ -85,8 +85,9 @@ def _steps(rows: list[Row]) -> str:
 def spared(stored: StoredScenario, rows: list[Row]) -> list[str]:
     """The values that a study which is not thorough had no need of."""
     done = {label for row in rows for label in _labels(row.setting)}
-    ready = (run for run in stored.plan.on_demand if run.variant == rows[0].planned.variant)
-    left = dict.fromkeys(label for run in ready for label in _labels(run.setting) if label not in done)
+    envs = {row.setting["env"] for row in rows}
+    settings = (setting for setting in stored.plan.effort.settings if setting["env"] in envs)
+    left = dict.fromkeys(label for setting in settings for label in _labels(setting) if label not in done)
     return [f"{', '.join(left)}: not run without `--thorough`"] if left and any(row.usable for row in rows) else []
 
 

@@ -13,12 +13,13 @@ from gradsleuth.config import axes
 from gradsleuth.config.notebook import Notebook
 from gradsleuth.records import Observation
 from gradsleuth.results import distance
-from gradsleuth.results.findings import Record, Surveyed, VariantDistance
+from gradsleuth.results.findings import ResultModel, Surveyed, VariantDistance
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.study import slug_of
 
 _SEEDS_SHOWN = 500
+_REPEATS_SHOWN = 50
 _PROVENANCE = (
     "host",
     "slurm_job",
@@ -38,21 +39,21 @@ _PROVENANCE = (
 )
 
 
-class Failure(Record):
+class Failure(ResultModel):
     setting: str
     outcome: str
     reason: str
     output: str
 
 
-class Timing(Record):
+class Timing(ResultModel):
     setting: str
     first: float
     steady: float | None
     staged: bool
 
 
-class ScriptDetails(Record):
+class ScriptDetails(ResultModel):
     variant: str
     entry: str
     files: dict[str, str]
@@ -68,7 +69,7 @@ class ScriptDetails(Record):
     training: training_curves.TrainingCurves | None = None
 
 
-class ScenarioDetails(Record):
+class ScenarioDetails(ResultModel):
     name: str
     slug: str
     title: str
@@ -79,7 +80,7 @@ class ScenarioDetails(Record):
     scripts: list[ScriptDetails]
 
 
-class Details(Record):
+class Details(ResultModel):
     scenarios: list[ScenarioDetails]
     surveyed: list[Surveyed] = []
 
@@ -120,7 +121,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
     return ScriptDetails(
         variant=verdict.script.variant,
         entry=verdict.script.entry,
-        files={} if stored.plan.scenario.file.survey else _blamed_files(verdict) | verdict.script.files,
+        files=_blamed_files(verdict) | verdict.script.files,
         notebook=stored.plan.notebooks.get(verdict.script.variant),
         cells=grid.cells_of(verdict),
         failures=[
@@ -175,7 +176,9 @@ def _spread(stored: StoredScenario, verdict: Verdict) -> dict[str, list[float]]:
             seen = group.divergence.at if group.divergence else None
             seeded = {"seed": "none" if group.first.setting["seed"] == "none" else "integer"}
             label = axes.describe(group.first.setting | seeded)
-            for row in group.rows[1:] if len(spread[label]) < 50 else ():
+            if len(spread[label]) >= _REPEATS_SHOWN:
+                continue
+            for row in group.rows[1:]:
                 twin = row.observations.get(seen.id) if seen else None
                 gap = distance.between(seen, twin, stored.values, stored.values) if seen and twin else None
                 spread[label].append(min(gap.relative, 2.0) if gap else 0.0)
@@ -183,14 +186,16 @@ def _spread(stored: StoredScenario, verdict: Verdict) -> dict[str, list[float]]:
 
 
 def _timings(verdict: Verdict) -> list[Timing]:
+    if not verdict.subjects:
+        return []
     by_setting: dict[str, list[Row]] = defaultdict(list)
-    for row in verdict.subjects[0].rows if verdict.subjects else ():
+    for row in verdict.subjects[0].rows:
         label = axes.describe(row.setting, skip=("seed", "env", "device"))
         if not (row.planned.cold or row.planned.until_end) and "," not in label and row.run.outcome == "ok":
             by_setting[label].append(row)
     timings = []
     for label, rows in by_setting.items():
-        runs = [[seen for seen in row.observations.values() if not seen.built_only] for row in rows[:50]]
+        runs = [[seen for seen in row.observations.values() if not seen.built_only] for row in rows[:_REPEATS_SHOWN]]
         runs = [[seen for seen in run if seen.call == run[0].call] for run in runs if run]
         staged = [seen.staged_seconds for run in runs for seen in run if seen.staged_seconds is not None]
         steady = staged or [

@@ -5,13 +5,13 @@ from typing import Literal
 
 from gradsleuth.aggregation.verdict import Verdict
 from gradsleuth.config.axes import AXES
-from gradsleuth.results.findings import Record
+from gradsleuth.results.findings import ResultModel
 from gradsleuth.results.rows import Row
 
 _SEEDS_SHOWN = 5
 
 
-class Cell(Record):
+class Cell(ResultModel):
     """All the runs with one value. `open` has no fault, but that is no cure: see `why`."""
 
     axis: str

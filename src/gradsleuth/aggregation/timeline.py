@@ -2,15 +2,15 @@
 
 import itertools
 
-from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.results.findings import VersionResult
 from gradsleuth.results.rows import Row
 from gradsleuth.scheduling.environments import version_of
+from gradsleuth.scheduling.study import Place
 
 
 def build(
-    rows: list[Row], found: dict[Subject, list[Diagnosed]], silenced: set[str]
+    rows: list[Row], by_place: dict[Place, Diagnosis], silenced: set[str]
 ) -> tuple[list[VersionResult], list[str]]:
     """The versions, oldest first, and what changes between neighbours that were both tested."""
     envs = list(dict.fromkeys(row.setting["env"] for row in rows))
@@ -19,13 +19,8 @@ def build(
     versions = []
     for env in envs:
         here = [row for row in rows if row.setting["env"] == env]
-        faults = [
-            f
-            for s, fs in found.items()
-            if s.place.env == env
-            for f in fs
-            if f.severity == "fault" and f.symptom not in silenced
-        ]
+        found = (f for place, diagnosis in by_place.items() if place.env == env for f in diagnosis.findings)
+        faults = [f for f in found if f.severity == "fault" and f.symptom not in silenced]
         versions.append(
             VersionResult(
                 env=env,

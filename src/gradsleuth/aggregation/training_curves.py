@@ -9,14 +9,14 @@ import numpy as np
 from gradsleuth.aggregation.verdict import Verdict
 from gradsleuth.records import Observation, arrays, key_of
 from gradsleuth.results.distance import Lookup
-from gradsleuth.results.findings import Record
+from gradsleuth.results.findings import ResultModel
 
 _LAYERS_SHOWN = 12
 _STEPS_SHOWN = 200
 _FEWEST_STEPS = 3
 
 
-class LayerCurve(Record):
+class LayerCurve(ResultModel):
     """None stands for a value that is not finite, or was not kept."""
 
     name: str
@@ -25,7 +25,7 @@ class LayerCurve(Record):
     updates: list[float | None]  # How far it moved between each step and the next.
 
 
-class TrainingCurves(Record):
+class TrainingCurves(ResultModel):
     line: int | None
     steps: list[int]
     losses: list[float | None]

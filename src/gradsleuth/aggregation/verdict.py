@@ -1,23 +1,19 @@
 """Puts one script's findings together: merged, located, silenced where asked, and sorted."""
 
-import functools
 import linecache
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gradsleuth.aggregation import coverage, expectations, timeline
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import diagnose, pairs
-from gradsleuth.diagnosis.diagnose import Diagnosis
+from gradsleuth.diagnosis.job import DiagnosedScript
 from gradsleuth.diagnosis.subject import RunDistance, Subject
-from gradsleuth.diagnosis.symptoms import mismatch
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import Script, Site, digest_of, key_of
-from gradsleuth.results.findings import ScriptResult, Surveyed, Unchecked
-from gradsleuth.results.ledger import Ledger, status_of
+from gradsleuth.results.findings import ScriptResult, Unchecked
+from gradsleuth.results.ledger import status_of
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.study import ScenarioPlan, slug_of
@@ -27,32 +23,26 @@ _INLINE_IGNORE = re.compile(r"#\s*gradsleuth:\s*ignore\[([^\]]*)\]", re.IGNORECA
 
 @dataclass
 class Verdict:
+    """A script's entry in `findings.json`, with what the tables and figures are made from."""
+
     result: ScriptResult
     findings: list[Diagnosed]  # Those of the result.
     script: Script
     rows: list[Row]
     subjects: list[Subject]
     distances: dict[str, RunDistance | None]
-    surveyed: list[Surveyed]
 
     @property
     def faults(self) -> list[Diagnosed]:
         return [finding for finding in self.findings if finding.severity == "fault"]
 
 
-def judge(
-    stored: StoredScenario,
-    script: Script,
-    subjects: list[Subject],
-    by_place: list[Diagnosis],
-    more: Sequence[Diagnosis] = (),
-) -> Verdict:
-    """`by_place` has a diagnosis for each subject."""
+def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
+    script, subjects, diagnoses = diagnosed.script, diagnosed.subjects, diagnosed.diagnoses
     plan, rows = stored.plan, stored.rows[script.variant]
     variant = plan.scenario.file.variants[script.variant]
     # A thorough study has the rows that its config names. What its diagnosis added are experiments.
-    listed = [row for row in rows if not (plan.thorough and row.planned.equal_draws)]
-    diagnoses = [*by_place, *more, *_across_places(subjects)]
+    listed = [row for row in rows if not (plan.effort.thorough and row.planned.equal_draws)]
     found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
     for finding in found:
         locate(finding, plan, script)
@@ -71,7 +61,7 @@ def judge(
     for entry in (entry for entry in ledger if stored.why_missing in entry.reason):
         entry.reason = stored.why_missing  # One cause, however many checks it stopped.
     gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
-    measures = [subject.measures for subject in subjects]
+    measures = [diagnosis.measures for diagnosis in diagnoses]
     comparisons = [comparison for one in measures for comparison in one.comparisons]
     meant = any(finding.symptom == "differs_from_reference" for finding in ignored)
     agreements = [one.agreement for one in measures if one.agreement and not meant]
@@ -96,23 +86,11 @@ def judge(
     if any(other.expect for other in plan.scenario.file.variants.values()):
         expectations.mark_unexpected(variant.expect, rows, findings)
     silenced = {finding.symptom for finding in ignored} - {finding.symptom for finding in findings}
-    by_subject = {subject: diagnosis.findings for subject, diagnosis in zip(subjects, by_place, strict=True)}
-    result.timeline, result.version_changes = timeline.build(rows, by_subject, silenced)
-    distances = {run_id: distance for one in measures for run_id, distance in one.distances.items()}
+    result.timeline, result.version_changes = timeline.build(rows, diagnosed.by_place, silenced)
+    # A run's distance within its place comes before that from another place.
+    distances = {run_id: distance for one in reversed(measures) for run_id, distance in one.distances.items()}
     result.outcomes = Counter(row.run.outcome for row in listed)
-    surveyed = [cell for diagnosis in more for cell in diagnosis.surveyed]
-    return Verdict(result, findings, script, listed, subjects, distances, surveyed)
-
-
-def _across_places(subjects: list[Subject]) -> list[Diagnosis]:
-    def compare(candidates: list[pairs.Pair], ledger: Ledger) -> Iterator[Diagnosed]:
-        ledger.not_applicable("the places have no setting in common")
-        return mismatch.judged([candidates] if candidates else [], ledger)
-
-    return [
-        diagnose.guarded("mismatch", subject, functools.partial(compare, candidates))
-        for subject, candidates in pairs.across_places(subjects)
-    ]
+    return Verdict(result, findings, script, listed, subjects, distances)
 
 
 def _unchecked(

@@ -10,8 +10,8 @@ from gradsleuth.diagnosis import python_state
 from gradsleuth.diagnosis.divergence import first_difference
 from gradsleuth.diagnosis.pairs import Pair, reported_already
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.records.evidence import Evidence, Noise, Trace
-from gradsleuth.records.experiments import Export, Failed, FindRewrite, MeasureNoise
+from gradsleuth.records.evidence import Evidence, Noise
+from gradsleuth.records.experiments import Export, Failed, FindRewrite, Lost, MeasureNoise
 from gradsleuth.results import phrases
 
 
@@ -35,22 +35,17 @@ Cause = Evidence | Obstacle | Failed | None
 
 
 def judge(pair: Pair) -> Judgement:
+    """Judges the first difference, and then the largest, if the first is only rounding or could not be judged.
+
+    A `Lost` answer gives a gap, but ends no search. So a job that can do only its own place's experiments does all
+    that the verdict may need.
+    """
     first = _judge(pair)
-    if first.verdict == "rounding" and pair.contrast.later:
-        return _judge(dataclasses.replace(pair, contrast=pair.contrast.later))
+    if pair.contrast.later and (first.verdict == "rounding" or first.is_gap):
+        later = _judge(dataclasses.replace(pair, contrast=pair.contrast.later))
+        if not first.is_gap or later.verdict == "mismatch":
+            return later
     return first
-
-
-def trace_one_side(pair: Pair, place: str) -> None:
-    """Do the experiments of this place that `judge` may come to need."""
-    sides = [side for side, subject in enumerate(pair.subjects) if subject.place.slug == place]
-    for contrast in filter(None, (pair.contrast, pair.contrast.later)):
-        traced = contrast.kind == "large" or (contrast.kind == "small" and pair.subjects[0].options.thorough)
-        for side in sides if traced else ():
-            _trace(dataclasses.replace(pair, contrast=contrast), side)
-            if side == 0 and contrast.kind == "large":
-                _noise(dataclasses.replace(pair, contrast=contrast))
-                _between_compilers(dataclasses.replace(pair, contrast=contrast))
 
 
 def _judge(pair: Pair) -> Judgement:
@@ -68,10 +63,7 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "mismatch")
     if large and math.isinf(contrast.relative) and contrast.at.loss_scaled and not pair.other.first_non_finite:
         return Judgement(pair, "not_compared", "loss scaling overflows at other steps")
-    if pair.axis == "mode":
-        cause = _between_modes(pair, large)
-    else:
-        cause = (large and _between_compilers(pair)) or _between_kernels(pair, large)
+    cause = _cause(pair, large)
     evidence = cause if isinstance(cause, Evidence) else None
     if not large:
         why = cause.reason if cause and not isinstance(cause, Evidence) else "tracing removes the difference"
@@ -87,8 +79,8 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "mismatch", evidence=evidence)
     if cause is None and contrast.relative < thresholds.OP_DIFFERS:
         return Judgement(pair, "rounding", "No single op differs by more than rounding.")
-    noise = _noise(pair)
-    if isinstance(noise, Noise):
+    noise = Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(pair.has_tf32), pair.at.id)
+    if isinstance(noise, Noise) and not isinstance(cause, Lost):
         moves = f"moves this script's gradient {phrases.size(noise.size)}"
         if noise.explains(contrast.relative):
             return Judgement(pair, "rounding", f"{'Simulated TF32' if pair.has_tf32 else 'Rounding'} alone {moves}.")
@@ -101,16 +93,19 @@ def _judge(pair: Pair) -> Judgement:
     return Judgement(pair, "not_compared", f"{change}, and tracing could not tell why{failure}", is_gap=True)
 
 
-def _trace(pair: Pair, side: int) -> Trace | Failed:
-    return Tracer(pair.subjects[side], (pair.baseline, pair.other)[side]).one(Export(), pair.at.id)
-
-
-def _noise(pair: Pair) -> Noise | Failed:
-    return Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(pair.has_tf32), pair.at.id)
+def _cause(pair: Pair, large: bool) -> Cause:
+    if pair.axis == "mode":
+        return _between_modes(pair, large)
+    compiler = _between_compilers(pair) if large else None
+    if compiler and not isinstance(compiler, Lost):
+        return compiler
+    kernel = _between_kernels(pair, large)
+    return compiler or kernel
 
 
 def _between_kernels(pair: Pair, large: bool) -> Cause:
-    baseline, other = _trace(pair, 0), _trace(pair, 1)
+    baseline = Tracer(pair.subjects[0], pair.baseline).one(Export(), pair.at.id)
+    other = Tracer(pair.subjects[1], pair.other).one(Export(), pair.at.id)
     if isinstance(baseline, Failed):
         return baseline
     if isinstance(other, Failed):

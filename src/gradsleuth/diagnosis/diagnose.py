@@ -11,11 +11,10 @@ from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis import consequences, symptoms
 from gradsleuth.diagnosis.subject import Measures, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import digest_of, own_failure
+from gradsleuth.records import own_failure
 from gradsleuth.records.experiments import Lost, Reproduce
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry, Ledger
-from gradsleuth.scheduling import code
 
 MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgutil.iter_modules(symptoms.__path__)}]
 
@@ -23,24 +22,15 @@ MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgut
 class Diagnosis(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    basis: str = ""  # The runs and the code that it came from.
     findings: list[Diagnosed] = []
     ledger: list[Entry] = []
     measures: Measures = Measures()
     surveyed: list[Surveyed] = []
 
 
-def basis_of(subject: Subject) -> str:
-    return digest_of(code.diagnosis(), [(row.planned.key, row.run.outcome, row.digest) for row in subject.rows])
-
-
 def look_for(name: str, subject: Subject) -> Diagnosis:
     module = importlib.import_module(f"{symptoms.__name__}.{name}")
     return guarded(name, subject, lambda ledger: module.find(subject, ledger))
-
-
-def all_symptoms(subject: Subject) -> Diagnosis:
-    return joined(subject, [look_for(name, subject) for name in MODULES])
 
 
 def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagnosed]]) -> Diagnosis:
@@ -63,7 +53,6 @@ def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagn
 
 def joined(subject: Subject, parts: list[Diagnosis]) -> Diagnosis:
     return Diagnosis(
-        basis=basis_of(subject),
         findings=_root_causes(consequences.fold([finding for part in parts for finding in part.findings])),
         ledger=[entry for part in parts for entry in part.ledger],
         measures=subject.measures,

@@ -1,105 +1,135 @@
-"""Where experiments are done. Each answer is stored under its key, so a worker starts only for a new one."""
+"""Where a diagnosis gets its runs and experiments."""
 
 import contextlib
-import json
+import functools
 import subprocess
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from gradsleuth.records import from_tagged, store, to_tagged
-from gradsleuth.records.experiments import Answer, Lost, Order, RunOrder
+from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records import Ending, PlannedRun, Run, Script, from_tagged, store, to_tagged
+from gradsleuth.records.experiments import Answer, Launch, Lost, Order, RunOrder
 from gradsleuth.results.progress_log import ProgressLog
-from gradsleuth.results.rows import LOST
+from gradsleuth.results.rows import Row
+from gradsleuth.results.stored import StoredScenario
+from gradsleuth.runner import gpus
+from gradsleuth.scheduling import receipts
 from gradsleuth.scheduling.snakemake_jobs import LAUNCHER
+from gradsleuth.scheduling.study import Place
 
 TRACING_SLOWDOWN = 4
 Ask = Callable[[Order], Answer | Lost]
-_WORKER_ENDED = Lost("the worker ended early; the same command does what is missing")
+WORKER_ENDED = "the worker ended early; the same command does what is missing"
 
 
 class Archive:
-    """The answers of earlier jobs."""
+    """Serves a diagnosis from what is stored, and starts nothing. Any other answer is `Lost`, and run `missing`."""
 
-    def __init__(self, shards: Path, why_missing: str = LOST) -> None:
-        self._lines = dict(store.stored_lines(shards, "answers"))
-        self._why_missing = why_missing
+    slots = 1
+
+    def __init__(self, stored: StoredScenario) -> None:
+        self.stored = stored
+        self.answers = dict(store.stored_lines(stored.shards, "answers"))
 
     def ask(self, order: Order) -> Answer | Lost:
-        line = self._lines.get(order.key)
-        return from_tagged(line) if line else Lost(self._why_missing)
+        line = self.answers.get(order.key)
+        return from_tagged(line) if line else Lost(self.stored.why_missing)
 
-    def run(self, order: RunOrder) -> bytes | None:
-        """The record of the run, if it could be done."""
-        return None
+    def request(self, script: Script, runs: list[PlannedRun]) -> None:
+        """Adds the rows of these runs to the scenario."""
+        self.stored.add(list(map(self.stored.find, runs)))
+
+    def announce(self, script: Script, fault: Diagnosed) -> None:
+        """Only a job has a command that waits for its first fault."""
 
 
 class Lab(Archive, contextlib.ExitStack):
-    """Threads may ask side by side. Two that ask for the same experiment share it."""
+    """An archive that does what is missing, in the place of its job.
 
-    def __init__(self, shards: Path, start_worker: Callable[[str], "Worker"], slots: int, news: ProgressLog) -> None:
-        Archive.__init__(self, shards)
+    Each order has a key made of all that its result depends on. The result is stored under that key, so a worker
+    starts only for a new one. Threads may ask side by side, and two that ask for the same experiment share it.
+    """
+
+    def __init__(self, stored: StoredScenario, place: Place, python: str, slots: int, output: Path) -> None:
+        Archive.__init__(self, stored)
         contextlib.ExitStack.__init__(self)
-        self.killed = False
-        self.unfinished = False  # An answer was not worth storing.
-        self.lost: Lost | None = None
-        self._start_worker = start_worker
-        self._news = news
-        self._shards = str(shards.resolve())
-        self._writer = store.ShardWriter(shards, "answers")
+        self.slots = slots if place.device == "cpu" else 1
+        self.requested: list[PlannedRun] = []
+        self.killed = False  # With more memory, a run or experiment may finish.
+        self.unfinished = False  # One was ended from outside, so its result is not final.
+        self.lost_a_worker = False
+        self._place, self._output = place, output
+        self._pythons = stored.plan.pythons | {place.env: python}
+        self._progress = ProgressLog(stored.folder, f"{output.stem}-{place.slug}")
+        self._writer = store.ShardWriter(stored.shards, "answers")
         self._workers: dict[tuple[str, ...], Worker] = {}
         self._turns: dict[str, threading.Lock] = {}
-        self._slots = threading.Semaphore(slots)
+        self._free_slots = threading.Semaphore(self.slots)
         self._lock = threading.Lock()
 
     def ask(self, order: Order) -> Answer | Lost:
         with self._turns.setdefault(order.key, threading.Lock()):
-            if order.key not in self._lines:
+            if order.key not in self.answers:
                 line = self._carry_out(order)
                 if line is None:
-                    return _WORKER_ENDED
-                self._keep(order.key, line)
+                    return Lost(WORKER_ENDED)
+                self.answers[order.key] = line
+                if self._is_final(from_tagged(line).ending):
+                    with self._lock:
+                        self._writer.add_record(line.decode().rstrip("\n"))
         return super().ask(order)
 
-    def run(self, order: RunOrder) -> bytes | None:
-        line = self._carry_out(order)
-        if line:
-            record = json.loads(line)
-            self.killed |= record["killed"]
-            self.unfinished |= record["killed"] or record["outcome"] == "missing"
-        return line
+    def request(self, script: Script, runs: list[PlannedRun]) -> None:
+        with self._lock:
+            self.requested += runs
+            receipts.write(self._output, receipts.Receipt(runs=self.requested))
+        with ThreadPoolExecutor(len(runs)) as threads:
+            self.stored.add(list(threads.map(functools.partial(self._run, script), runs)))
+        self.stored.find_new_blobs()
+
+    def announce(self, script: Script, fault: Diagnosed) -> None:
+        self._progress.found(script.variant, fault.model_dump_json(exclude={"run_ids", "shrunk"}))
+
+    def _run(self, script: Script, run: PlannedRun) -> Row:
+        row, plan = self.stored.find(run), self.stored.plan
+        if not self.stored.is_final(row):
+            is_control = run.cold and not plan.effort.all_cold
+            launch = Launch(script, run.setting, run.within(plan.limits), run.cold, is_control=is_control)
+            order = RunOrder(run.key, launch, run, str(self.stored.folder.resolve()), plan.probe)
+            row = self.stored.row_of(run, self._carry_out(order))
+            self._is_final(row.run)
+        return row
+
+    def _is_final(self, ending: Ending | Run) -> bool:
+        """It also remembers if not."""
+        unfinished = ending.killed or ending.outcome == "missing"
+        with self._lock:
+            self.killed |= ending.killed
+            self.unfinished |= unfinished
+        return not unfinished
 
     def _carry_out(self, order: Order) -> bytes | None:
-        order.launch.shards = self._shards
-        with self._slots:
-            self._news.starting(order)
+        order.launch.shards = str(self.stored.shards.resolve())
+        with self._free_slots:
+            self._progress.starting(order)
             line = self._worker_for(order).carry_out(order)
-        self._news.finished()
-        self.lost = _WORKER_ENDED if line is None else self.lost
+        self._progress.finished()
+        if line is None:
+            self.lost_a_worker = True
         return line
-
-    @property
-    def count(self) -> int:
-        return len(self._lines)
-
-    def _keep(self, key: str, line: bytes) -> None:
-        self._lines[key] = line
-        ending = from_tagged(line).ending
-        self.killed |= ending.killed  # With more memory it may finish.
-        if ending.killed or ending.outcome == "missing":
-            self.unfinished = True
-            return
-        with self._lock:
-            self._writer.add_record(line.decode().rstrip("\n"))
 
     def _worker_for(self, order: Order) -> "Worker":
         """One for each way of importing TensorFlow."""
-        script, setting = order.launch.script, order.launch.setting
+        script, setting, plan = order.launch.script, order.launch.setting, self.stored.plan
         way = setting["env"], setting["onednn"], script.variant if script.may_set_variables else ""
         with self._lock:
+            if not self._workers and (no_gpu := self.enter_context(gpus.assigned(self._place.device, plan.cluster))):
+                raise OSError(f"cannot diagnose here: {no_gpu}")
             if way not in self._workers:
-                self._workers[way] = self._start_worker(setting["env"])
+                libraries = sorted({name for one in plan.scripts for name in one.imports})
+                self._workers[way] = Worker(self._pythons[setting["env"]], self.slots, libraries)
                 self.callback(self._workers[way].close)
             return self._workers[way]
 

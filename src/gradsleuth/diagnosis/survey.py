@@ -6,6 +6,7 @@ own script confirms it with plain differences, which share no code with the orac
 
 import dataclasses
 import functools
+import itertools
 import re
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import Observation, Script, Site
 from gradsleuth.records.evidence import Evidence, Reproducer, ValueCheck
@@ -22,11 +24,12 @@ from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry
 from gradsleuth.results.rows import Row
-from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.study import Place
 from gradsleuth.survey import inputs
 from gradsleuth.survey.inputs import Probe
 
+_REGISTERED = re.compile(r"(?m)^registered\|(\w+)\|(\d)\|(\d)\|(\d)$")
+_REMOVED = "TensorFlow has removed this op"
 _FAILED = re.compile(r"(?m)^failed\|(.*?)\|(\d)\|(\w+)\|(.*)$")
 # How TensorFlow says that it has no such gradient or kernel, as opposed to failing in one.
 _LACKS = ("LookupError", "NotImplementedError", "NotFoundError", "UnimplementedError")
@@ -45,39 +48,75 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
-def judge(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Diagnosis:
-    rows = [row for row in stored.rows[script.variant] if Place.of(row.setting) == place]
-    return Diagnosis() if script.variant == inputs.REGISTRY or not rows else _Op(stored, script, rows, lab).diagnosis()
+def diagnose(script: Script, place: Place, lab: Archive) -> Diagnosis | None:
+    rows = lab.stored.rows_in(script, place)
+    if not rows:
+        return None
+    everything = [row for rows in lab.stored.rows.values() for row in rows if Place.of(row.setting) == place]
+    listing = next((row for row in everything if row.planned.variant == inputs.REGISTRY), None)
+    obstacles = _registered(listing.run.output) if listing else {}
+    if script.variant != inputs.REGISTRY:
+        return _Op(script, rows, lab).diagnosis(in_scope=obstacles.get(script.variant) == "")
+    version = next((row.tf_version for row in everything if row.tf_version), "")
+    cells = [_untried(op, why, rows[0], version) for op, why in obstacles.items() if op not in lab.stored.rows]
+    if not obstacles:
+        reason = f"the registered gradients could not be listed ({rows[0].run.outcome}: {rows[0].run.reason})"
+        cells.append(Surveyed(op="(all others)", setting=rows[0].setting, verdict="not_checked", reason=reason))
+    return Diagnosis(surveyed=cells)
+
+
+@functools.cache
+def _registered(listing: str) -> dict[str, str]:
+    """Each op that has a gradient, with why it is out of the survey's scope, or else with nothing."""
+    obstacles = {}
+    for op, floats, cpu, removed in _REGISTERED.findall(listing):
+        if removed == "1":
+            obstacles[op] = _REMOVED
+        elif floats == "0":
+            obstacles[op] = "it takes no floating-point input"
+        else:
+            obstacles[op] = "it has no CPU kernel, and the survey has no input for it" if cpu == "0" else ""
+    return obstacles
+
+
+def _untried(op: str, obstacle: str, listing: Row, tf_version: str) -> Surveyed:
+    return Surveyed(
+        op=op,
+        setting=listing.setting,
+        tf_version=tf_version,
+        verdict="unsupported" if obstacle == _REMOVED else "not_checked",
+        reason=obstacle or "the survey has no input for it",
+        on_floats_and_cpus=not obstacle,
+    )
 
 
 class _Op:
-    def __init__(self, stored: StoredScenario, script: Script, rows: list[Row], lab: Archive) -> None:
+    """One op's script. A probe is one of its inputs at one order, and has an `Outcome` in each run."""
+
+    def __init__(self, script: Script, rows: list[Row], lab: Archive) -> None:
         self._script, self._rows, self._text = script, rows, script.files[script.entry]
-        self._subject = Subject(script, rows, stored.plan.limits, stored.values, lab.ask)
+        self._subject = Subject(script, rows, lab.stored.plan.limits, lab.stored.values, lab.ask)
         self._base = min(rows, key=lambda row: (not row.usable, row.setting["mode"] != "eager"))
         self._probes = inputs.probes_in(self._text)
         self._outcome, self._confirmation = functools.cache(self._judged), functools.cache(self._rerun)
 
-    def diagnosis(self) -> Diagnosis:
+    def diagnosis(self, in_scope: bool) -> Diagnosis:
         diagnosis, found = Diagnosis(), {}
-        for probe in self._probes:
-            # What needs a session of its own runs alike in every mode.
-            modes = {self._base.setting["mode"]} if probe.input.startswith("session") else None
-            for row in (row for row in self._rows if not modes or row.setting["mode"] in modes):
-                verdict, reason = self._outcome(probe, row)
-                card = row.run.provenance.get("gpu_model", "")
-                cell = Surveyed(op=self._script.variant, setting=row.setting, verdict=verdict, reason=reason)
-                cell.input, cell.dtype, cell.order = probe.input, probe.dtype, probe.order
-                cell.tf_version, cell.gpu_model = row.tf_version, card
-                diagnosis.surveyed.append(cell)
-                if cell.is_fault:
-                    if (probe, verdict) not in found:
-                        found[probe, verdict] = self._finding(probe, row, verdict, reason)
-                    found[probe, verdict].run_ids.add(row.id)
-                elif verdict == "not_checked":
-                    diagnosis.ledger.append(
-                        Entry(what="survey", state="not_checked", reason=f"{probe.label}: {reason}")
-                    )
+        for probe, row in itertools.product(self._probes, self._rows):
+            if probe.input.startswith("session") and row.setting["mode"] != self._base.setting["mode"]:
+                continue  # What needs a session of its own runs alike in every mode.
+            verdict, reason = self._outcome(probe, row)
+            cell = Surveyed(op=self._script.variant, setting=row.setting, verdict=verdict, reason=reason)
+            cell.input, cell.dtype, cell.order = probe.input, probe.dtype, probe.order
+            cell.tf_version, cell.gpu_model = row.tf_version, row.run.provenance.get("gpu_model", "")
+            cell.on_floats_and_cpus = in_scope
+            diagnosis.surveyed.append(cell)
+            if cell.is_fault:
+                if (probe, verdict) not in found:
+                    found[probe, verdict] = self._finding(probe, row, verdict, reason)
+                found[probe, verdict].run_ids.add(row.id)
+            elif verdict == "not_checked":
+                diagnosis.ledger.append(Entry(what="survey", state="not_checked", reason=f"{probe.label}: {reason}"))
         diagnosis.findings = list(found.values())
         return diagnosis
 
@@ -89,11 +128,10 @@ class _Op:
     def _checks(self) -> dict[Probe, ValueCheck | Failed]:
         firsts = {probe: steps[0] for probe in self._probes if (steps := self._steps(probe, self._base))}
         wanted = {probe: seen.id for probe, seen in firsts.items() if any(g.digest for g in seen.gradients)}
-        answer = self._subject.ask(self._base, Examine(CheckValue(), list(wanted.values())))
-        if isinstance(answer, Lost):
-            return dict.fromkeys(wanted, answer)
-        missed = Failed(answer.ending.reason or "the traced run did not get that far")
-        return {probe: answer.results.get(at, missed) for probe, at in wanted.items()}
+        results = Tracer(self._subject, self._base, pin_entropy=False).once(
+            Examine(CheckValue(), list(wanted.values()))
+        )
+        return {probe: results[at] for probe, at in wanted.items()}
 
     def _judged(self, probe: Probe, row: Row) -> Outcome:
         if probe.order == 2:
@@ -117,8 +155,9 @@ class _Op:
             return trouble
         seen = steps[0]
         if not any(gradient.digest for gradient in seen.gradients):
-            flat = not self._confirmation(probe, row)
-            return Outcome("ok" if flat else "unsupported", f"it gives None, and the op is {'not ' * (not flat)}flat")
+            if self._confirmation(probe, row):
+                return Outcome("unsupported", "it gives None, and the op is not flat")
+            return Outcome("ok", "it gives None, and the op is flat")
         if probe.input.startswith("large") and len({step.digest for step in steps}) > 1:
             return Outcome("run_to_run", f"{len(steps)} calls did not agree")
         if any(gradient.non_finite for gradient in seen.gradients):

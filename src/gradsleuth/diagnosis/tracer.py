@@ -10,6 +10,12 @@ from gradsleuth.results.rows import Row
 
 
 class Tracer:
+    """Asks for searches in the steps of one run.
+
+    A run only records. To search one of its steps, the script runs again under the same setting, and that step is
+    captured op by op. The tracer remembers which steps showed only inside the script's compiled functions.
+    """
+
     def __init__(self, subject: Subject, row: Row, setting: Setting | None = None, pin_entropy: bool = True) -> None:
         self.row = row
         self._subject = subject
@@ -22,32 +28,36 @@ class Tracer:
     ) -> dict[str, R | Failed]:
         """Trace op by op first. What fails or does not show that way is looked for in the compiled functions."""
 
-        def is_open(result: R | Failed) -> bool:
-            return (
-                not (result.timed_out or isinstance(result, Lost)) if isinstance(result, Failed) else not shows(result)
-            )
+        def needs_compiling(result: R | Failed) -> bool:
+            if isinstance(result, Failed):
+                return not result.timed_out and not isinstance(result, Lost)
+            return not shows(result)
 
-        results = self._once(Examine(search, list(dict.fromkeys(at))))
-        rest = [identity for identity, result in results.items() if is_open(result)]
-        for identity, result in self._once(Examine(search, rest, compiled=True)).items() if rest else ():
-            if not isinstance(result, Failed):
-                results[identity] = result
-                self._needed_compiling.add(identity)
+        results = self.once(Examine(search, list(dict.fromkeys(at))))
+        rest = [identity for identity, result in results.items() if needs_compiling(result)]
+        if rest:
+            for identity, result in self.once(Examine(search, rest, compiled=True)).items():
+                if isinstance(result, Lost):
+                    results[identity] = result
+                elif not isinstance(result, Failed):
+                    results[identity] = result
+                    self._needed_compiling.add(identity)
         return results
 
     def one(self, search: Search[R], at: str, shows: Callable[[R], bool] = lambda result: True) -> R | Failed:
         return self.examine(search, [at], shows)[at]
 
     def compiled(self, search: Search[R], at: str) -> R | Failed:
-        result: R | Failed = self._once(Examine(search, [at], compiled=True))[at]
+        result: R | Failed = self.once(Examine(search, [at], compiled=True))[at]
         return result
 
     def again(self, search: Search[R], at: str, nudge: Nudge | None = None, **how: Any) -> R | Failed:
         """In the way that reached this observation before, so that the two results can be compared."""
-        result: R | Failed = self._once(Examine(search, [at], at in self._needed_compiling, nudge), **how)[at]
+        result: R | Failed = self.once(Examine(search, [at], at in self._needed_compiling, nudge), **how)[at]
         return result
 
-    def _once(self, examine: Examine, **how: Any) -> dict[str, Any]:
+    def once(self, examine: Examine, **how: Any) -> dict[str, Any]:
+        """One traced run. Each observation gets the search's result, or `Failed`."""
         asked = filter(None, map(self.row.observations.get, examine.at))
         examine.names = {seen.call: [gradient.name for gradient in seen.gradients] for seen in asked}
         answer = self._subject.ask(self.row, examine, self._setting, pin_entropy=self._pin_entropy, **how)

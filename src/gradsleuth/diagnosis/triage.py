@@ -1,194 +1,220 @@
-"""Spends runs where they can change the verdict.
+"""Decides which runs a script gets beyond the planned ones, and looks for the symptoms in them."""
 
-One run covers all observed steps. Repeats and other settings get brief runs, and more is asked for only where
-something differs. A thorough study has all of those already, and lacks only the runs at equal draws and to the end.
-"""
-
-import dataclasses
+import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from gradsleuth import thresholds
 from gradsleuth.config.axes import changes_of
-from gradsleuth.diagnosis import inspection, pairs
+from gradsleuth.diagnosis import diagnose, inspection, pairs
 from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import DiagnosisOptions, Subject
 from gradsleuth.diagnosis.training import Follower
 from gradsleuth.records import DRAWS_IN_FUNCTIONS, MORE_STEPS, SETS_A_SEED, PlannedRun, Script, Setting
-from gradsleuth.records.experiments import Launch, Lost, RunOrder
+from gradsleuth.records.experiments import Lost
 from gradsleuth.results.rows import Row
-from gradsleuth.results.stored import StoredScenario
+from gradsleuth.results.stored import never_started
 from gradsleuth.runner.forks.recording import cannot_apply
-from gradsleuth.scheduling.study import Place
+from gradsleuth.scheduling.study import Place, ScenarioPlan
 
 # Faults that the runs of a later round may take back.
-PROVISIONAL = ("zero_gradient", "mismatch")
+_PROVISIONAL = ("zero_gradient", "mismatch")
 _CHANGE_THE_COMPILER = {"mode", "determinism"}  # Keras gives up XLA under determinism.
 
 
-def subject_of(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Subject | None:
-    plan = stored.plan
-    rows = [row for row in stored.rows[script.variant] if row.usable and Place.of(row.setting) == place]
-    options = DiagnosisOptions(plan.thorough, plan.allow_unseeded)
+def conduct(script: Script, place: Place, lab: Archive) -> Diagnosis | None:
+    """None if no run in this place computed a gradient."""
+    return Triage(script, place, lab).conduct() if lab.stored.rows_in(script, place) else None
+
+
+def subject_of(script: Script, place: Place, lab: Archive) -> Subject | None:
+    plan = lab.stored.plan
+    rows = [row for row in lab.stored.rows_in(script, place) if row.usable]
     if not rows:
         return None
-    subject = Subject(script, rows, plan.limits, stored.values, lab.ask, options)
+    options = DiagnosisOptions(plan.effort.thorough, plan.allow_unseeded)
+    subject = Subject(script, rows, plan.limits, lab.stored.values, lab.ask, options)
     reference = next((one for one in plan.scripts if one.variant == plan.scenario.file.reference), script)
     if reference is not script:
-        subject.programs = _program(stored, reference, place, lab), _program(stored, script, place, lab)
+        subject.programs = _program(reference, place, lab), _program(script, place, lab)
     return subject
 
 
-def _program(stored: StoredScenario, script: Script, place: Place, lab: Archive) -> Program:
-    """As written and seeded, on this device, and in this environment unless it has one of its own."""
-    plan = stored.plan
-    runs = [run for run in plan.runs + plan.on_demand if run.variant == script.variant and not changes_of(run.setting)]
-    run = min(runs, key=lambda r: (r.setting["device"] != place.device, r.setting["env"] != place.env))
-    seed = next((other.setting["seed"] for other in runs if other.setting["seed"] != "none"), "0")
-    setting = run.setting | {"seed": seed, "device": place.device}
-    return Program(stored, script, dataclasses.replace(run, setting=setting), lab.ask)
+def _program(script: Script, place: Place, lab: Archive) -> Program:
+    """Seeded, on this device, and in this environment unless it has one of its own."""
+    plan = lab.stored.plan
+    env = plan.scenario.file.variants[script.variant].env or place.env
+    return Program(lab.stored, script, plan.run(script, _seeded(plan, Place(env, place.device))), lab.ask)
+
+
+def _seeded(plan: ScenarioPlan, place: Place) -> Setting:
+    """The script as written, under a seed even if the matrix has none."""
+    setting = plan.effort.control | {"env": place.env, "device": place.device}
+    return setting | {"seed": "0"} if setting["seed"] == "none" else setting
 
 
 class Triage:
-    def __init__(self, stored: StoredScenario, script: Script, place: Place, lab: Archive) -> None:
-        self._stored, self._script, self._place, self._lab = stored, script, place, lab
-        plan = stored.plan
-        self._planned = [run for run in plan.runs + plan.on_demand if self._is_ours(run)]
-        # Stored runs come back one by one, so that a study that is resumed decides as one that never stopped.
-        self._ready = stored.set_aside([run for run in plan.on_demand if self._is_ours(run)])
-        self._all_cold = all(run.cold for run in self._planned)
-        self._brief = max((run.steps for run in self._planned), default=0)
-        seeds = (run.setting["seed"] for run in self._planned if not run.equal_draws)
-        self._seed = next((seed for seed in seeds if seed != "none"), "none")
+    """Diagnoses one script in one place, and spends runs only where they can change the verdict.
 
-    def _is_ours(self, run: PlannedRun) -> bool:
-        return run.variant == self._script.variant and Place.of(run.setting) == self._place
+    It works in rounds. Each looks at the rows so far and requests more runs by their values, and then the symptoms
+    are looked for again. One run covers all observed steps. Repeats and other settings get brief runs, and whole ones
+    only where something differs. A thorough study has all of those already, and lacks only the runs at equal draws
+    and to the end.
+
+    It always starts from the planned rows, and gets a stored run only by requesting it. So a study that is resumed
+    decides as one that never stopped.
+    """
+
+    def __init__(self, script: Script, place: Place, lab: Archive) -> None:
+        self._script, self._place, self._lab = script, place, lab
+        self._plan = lab.stored.plan
+        self._effort = self._plan.effort
+        self._brief = self._effort.brief_steps
+        self._seed = self._effort.control["seed"]
 
     @property
     def _rows(self) -> list[Row]:
-        return [row for row in self._stored.rows[self._script.variant] if self._is_ours(row.planned)]
+        return self._lab.stored.rows_in(self._script, self._place)
 
     @property
     def _subject(self) -> Subject | None:
-        return subject_of(self._stored, self._script, self._place, self._lab)
+        return subject_of(self._script, self._place, self._lab)
 
-    def conduct(self, diagnose: Callable[[Subject], Diagnosis]) -> Diagnosis | None:
+    def conduct(self) -> Diagnosis | None:
         """What matters most comes first, so that a check that is cut short has most of its verdict."""
-        thorough = self._stored.plan.thorough
-        if not self._planned:  # The variant has an environment of its own.
-            return None
-        if not thorough:
+        if not self._effort.thorough:
             self._observe()
-        elif subject := self._subject:
-            self._do(*self._where_draws_differ(subject))
-        if self._subject and any(run.between_places for run in self._planned):
-            self._for_other_places()
         if not (subject := self._subject):
             return None
-        diagnosis = diagnose(subject)
-        rounds = [] if thorough else [self._other_settings, self._later_steps, self._second_opinions]
-        for wanted in (*rounds, self._to_the_end):
-            if self._do(*wanted(subject, diagnosis)):
+        self._for_other_places()
+        rounds: list[Callable[[Subject, Diagnosis], Iterator[PlannedRun]]] = [self._to_the_end]
+        if self._effort.thorough:
+            self._request(*self._where_draws_differ(subject))
+        else:
+            rounds = [self._other_settings, self._later_steps, self._second_opinions, *rounds]
+        subject = self._subject or subject
+        diagnosis = self._diagnose(subject)
+        for wanted in rounds:
+            if self._request(*wanted(subject, diagnosis)):
                 subject = self._subject or subject
-                diagnosis = diagnose(subject)
+                diagnosis = self._diagnose(subject)
         return diagnosis
 
-    # Finding and doing runs.
+    def _diagnose(self, subject: Subject) -> Diagnosis:
+        # Several symptoms wait for the same experiment, so more threads than slots keep the slots busy.
+        with ThreadPoolExecutor(len(diagnose.MODULES)) as threads:
+            parts = threads.map(functools.partial(self._look_for, subject), diagnose.MODULES)
+        return diagnose.joined(subject, list(parts))
+
+    def _look_for(self, subject: Subject, symptom: str) -> Diagnosis:
+        part = diagnose.look_for(symptom, subject)
+        for finding in part.findings:
+            if finding.severity == "fault" and (self._effort.thorough or symptom not in _PROVISIONAL):
+                self._lab.announce(self._script, finding)
+        return part
+
+    # Building and requesting runs.
 
     def _runs(
-        self, seed: str, changes: Setting | None = None, *, whole: bool = False, **kind: bool
+        self, seed: str, changes: Setting | None = None, count: int = 1, *, whole: bool = False, **flags: bool
     ) -> list[PlannedRun]:
-        """The repeats of one setting, without the controls."""
-        kind = {"equal_draws": False, "until_end": False} | kind
-        return [
-            run
-            for run in self._planned
-            if (run.setting["seed"], changes_of(run.setting)) == (seed, changes or {})
-            and run.steps == (0 if whole else self._brief)
-            and all(getattr(run, name) == value for name, value in kind.items())
-            and run.cold == self._all_cold
-        ]
+        """The first `count` repeats of the script with these changes. None if the matrix lacks such a change."""
+        changes = changes or {}
+        if any(value not in self._effort.axes[axis] for axis, value in changes.items()):
+            return []
+        setting = _seeded(self._plan, self._place) | {"seed": seed} | changes
+        steps, repeats = 0 if whole else self._brief, range(min(count, self._effort.repeats))
+        return [self._plan.run(self._script, setting, repeat, steps, **flags) for repeat in repeats]
 
-    def _covering(self, seed: str) -> list[PlannedRun]:
-        """Brief runs will do for a script that ends within them."""
-        brief = [row for row in self._rows if row.planned.steps]
-        return self._runs(seed, whole=not all(row.is_whole for row in brief))
+    def _covering(self, seed: str, count: int = 1) -> list[PlannedRun]:
+        """Runs that observe all steps. Brief ones will do for a script that ends within them."""
+        ends_early = all(row.is_whole for row in self._rows if row.planned.steps)
+        return self._runs(seed, count=count, whole=not ends_early)
 
-    def _do(self, *runs: PlannedRun) -> bool:
-        """Tells whether any was new."""
-        done = {row.planned.key for row in self._rows}
-        new = list({run.key: run for run in runs if run.key not in done}.values())
-        plan, folder = self._stored.plan, str(self._stored.folder.resolve())
+    def _both_sides(
+        self, seed: str, changes: Setting, count: int, *, whole: bool, equal_draws: bool
+    ) -> Iterator[PlannedRun]:
+        for side in ({}, changes):
+            yield from self._runs(seed, side, count, whole=whole, equal_draws=equal_draws)
 
-        def do(run: PlannedRun) -> Row:
-            if run.key in self._ready:
-                return self._ready[run.key]
-            launch = Launch(self._script, run.setting, run.within(plan.limits), run.cold)
-            return self._stored.row_of(run, self._lab.run(RunOrder(run.key, launch, run, folder, plan.probe)))
+    def _without_a_row(self, runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+        known = {row.id for row in self._rows}
+        return list({run.run_id: run for run in runs if run.run_id not in known}.values())
 
-        with ThreadPoolExecutor(len(new) or 1) as threads:
-            self._stored.add(list(threads.map(do, new)))
+    def _request(self, *runs: PlannedRun) -> bool:
+        """Gives each run a row. Returns whether any of them had none yet."""
+        new = self._without_a_row(runs)
+        if new:
+            self._lab.request(self._script, new)
         return bool(new)
+
+    def _row_of(self, run: PlannedRun) -> Row:
+        self._request(run)
+        return next(row for row in self._rows if row.id == run.run_id)
 
     # The rounds.
 
     def _observe(self) -> None:
         """All steps, with the script's own seeding if that repeats and with ours if not, and a repeat of each."""
         first = self._rows[0]
-        if first.run.outcome == "skipped":
+        if first.run.outcome == "skipped" or never_started(first):
             return
-        plain = self._runs("none")[:1]
-        self._do(*plain)
+        if first.planned.repeat:  # The plan holds only the first control run.
+            controls = self._effort.control_runs(self._plan.controls[self._script.variant])
+            self._request(*(self._plan.run(self._script, *control) for control in controls))
+        unseeded = self._row_of(*self._runs("none"))
         if not any(row.usable for row in self._rows):
             return
-        own = next(row for row in self._rows if row.planned in plain)
-        on_its_own = SETS_A_SEED in own.run.noticed or not any(first.differences(own))
-        chosen, other = ("none", self._seed) if on_its_own else (self._seed, "none")
-        self._do(*self._covering(chosen)[:1])
-        self._do(*self._repeat(chosen), *self._repeat(other))
+        seeds_itself = SETS_A_SEED in unseeded.run.noticed or not any(first.differences(unseeded))
+        chosen, other = ("none", self._seed) if seeds_itself else (self._seed, "none")
+        self._request(*self._covering(chosen))
+        self._request(*self._repeat(chosen), *self._repeat(other))
         subject = self._subject
-        if subject and subject.varying and (on_its_own or not subject.repeats_when_seeded):
+        if subject and subject.varying and (seeds_itself or not subject.repeats_when_seeded):
             # Two forks that agree tell hash order from a race.
-            self._do(*self._runs("none")[:2], *self._runs(self._seed)[:2], *self._covering(self._seed)[:1])
+            self._request(*self._runs("none", count=2), *self._runs(self._seed, count=2), *self._covering(self._seed))
         if subject := self._subject:
-            self._do(*self._covering("none" if subject.repeats_as_written else self._seed)[:1])
-
-    def _for_other_places(self) -> None:
-        neutral = [run for run in self._planned if run.between_places]
-        for determinism in ("on", "off"):
-            wanted = [run for run in neutral if run.setting["determinism"] == determinism]
-            self._do(*wanted[:1])
-            if any(row.usable for row in self._rows if row.planned in wanted):
-                self._do(*wanted)
-                return
+            self._request(*self._covering("none" if subject.repeats_as_written else self._seed))
 
     def _repeat(self, seed: str) -> list[PlannedRun]:
-        """One more run as written, unless there are two and one of them is a fork."""
+        """One more run as written, unless there are two, and not both are control runs."""
         rows = [row for row in self._rows if row.setting["seed"] == seed and not changes_of(row.setting)]
-        enough = len(rows) > 1 and any(row.planned.cold == self._all_cold for row in rows)
-        return [] if enough else [run for run in self._runs(seed) if all(run is not row.planned for row in rows)][:1]
+        if len(rows) > 1 and any(row.planned.repeat < self._effort.repeats for row in rows):
+            return []
+        return self._without_a_row(self._runs(seed, count=2))[:1]
+
+    def _for_other_places(self) -> None:
+        """Places are compared seeded, at equal draws, without TF32, and with determinism on if TensorFlow allows."""
+        places = {Place.of(run.setting) for run in self._plan.runs if run.variant == self._script.variant}
+        if sum(self._plan.has_gpu or place.device == "cpu" for place in places) < 2:
+            return
+        for determinism in ("on", "off"):
+            setting = _seeded(self._plan, self._place) | {"determinism": determinism}
+            if self._place.device != "cpu":
+                setting["tf32"] = "off"
+            build = functools.partial(self._plan.run, self._script, setting, equal_draws=True, between_places=True)
+            if self._row_of(build()).usable:
+                if self._effort.repeats > 1:
+                    self._request(build(1, self._brief))
+                return
 
     def _other_settings(self, subject: Subject, _: Diagnosis) -> Iterator[PlannedRun]:
+        """A brief run for each single change in the matrix that could tell anything here."""
         row = subject.plainest(subject.own)
         seed = row.setting["seed"]
         if not any(other.planned.steps == self._brief for other in subject.group_of(row).rows):
-            yield from self._runs(seed)[:1]
-        settings: dict[str, PlannedRun] = {}
-        for run in self._planned:
-            changes = changes_of(run.setting)
-            is_first = (run.setting["seed"], run.repeat, run.steps, run.until_end) == (seed, 0, self._brief, False)
-            if is_first and len(changes) <= 1 and self._is_telling(changes, row, subject):
-                equal_draws = self._draws(subject) and changes.keys() <= _CHANGE_THE_COMPILER
-                if run.equal_draws == equal_draws and (changes or equal_draws) and not cannot_apply(run.setting):
-                    settings.setdefault("threads" if "threads" in changes else run.key, run)  # One count will do.
-        yield from settings.values()
-
-    @staticmethod
-    def _draws(subject: Subject) -> bool:
-        return any(DRAWS_IN_FUNCTIONS in row.run.noticed for row in subject.own)
+            yield from self._runs(seed)
+        here = (one for one in self._effort.settings if Place.of(one) == self._place and one["seed"] == seed)
+        wanted: dict[str, Setting] = {"": {}} if _draws(subject) else {}
+        for setting in here:
+            changes = changes_of(setting)
+            if len(changes) == 1 and self._is_telling(changes, row, subject) and not cannot_apply(setting):
+                wanted.setdefault("threads" if "threads" in changes else str(changes), changes)  # One count will do.
+        for changes in wanted.values():
+            yield from self._runs(seed, changes, equal_draws=_draws(subject) and changes.keys() <= _CHANGE_THE_COMPILER)
 
     def _is_telling(self, changes: Setting, row: Row, subject: Subject) -> bool:
         if "threads" in changes:
@@ -200,7 +226,7 @@ class Triage:
         return True
 
     def _later_steps(self, subject: Subject, _: Diagnosis) -> Iterator[PlannedRun]:
-        """The experiments went through all steps too. Where they part from the run, a brief one may have missed it."""
+        """The experiments went through all steps too. Where they differ from the run, brief runs are not enough."""
         follower = Follower(subject)
         row, seed = follower.row, follower.row.setting["seed"]
         if row.planned.steps:
@@ -209,58 +235,65 @@ class Triage:
         if again and not isinstance(again, Lost) and not subject.group_of(row).divergence:
             pairs_of_steps = zip(row.run.observations, again.observations, strict=False)
             if any(ours.digest != theirs.digest for ours, theirs in pairs_of_steps):
-                yield from self._runs(seed, whole=True)[:2]
+                yield from self._runs(seed, count=2, whole=True)
         if _may_freeze_state(subject):
-            yield from self._both_sides(seed, {"mode": "eager"}, whole=True, equal_draws=self._draws(subject))
+            yield from self._both_sides(seed, {"mode": "eager"}, 2, whole=True, equal_draws=_draws(subject))
 
     def _second_opinions(self, subject: Subject, diagnosis: Diagnosis) -> Iterator[PlannedRun]:
+        """Runs that confirm a provisional fault, or that keep the values which a comparison lacked."""
         faults = {finding.symptom for finding in diagnosis.findings if finding.severity == "fault"}
         differs_later = any(
             group.divergence and group.divergence.at.step > self._brief > 0 for group in subject.varying
         )
         if "zero_gradient" in faults or differs_later:  # It may be the luck of one seed, or the lack of any.
             for seed in ("none", self._seed):
-                yield from self._covering(seed)[: 1 + differs_later]
+                yield from self._covering(seed, 2 if differs_later else 1)
         for pair in map(pairs.most_telling, pairs.within(subject)):
-            contrast, other = pair.contrast, pair.other
-            shared = [(seen, other.observations.get(at)) for at, seen in pair.baseline.observations.items()]
-            unseen = contrast.kind == "small" and any(twin and _part(seen.sizes, twin.sizes) for seen, twin in shared)
-            lacks_values = contrast.kind == "not_kept" or (
-                unseen and any(not subject.values(s.digest) for s, _ in shared)
-            )
-            if lacks_values or (contrast.kind == "large" and "mismatch" in faults):
-                whole = lacks_values or not other.planned.steps
-                yield from self._both_sides(
-                    other.setting["seed"], changes_of(other.setting), whole=whole, equal_draws=other.planned.equal_draws
-                )
-
-    def _both_sides(self, seed: str, changes: Setting, whole: bool, equal_draws: bool) -> Iterator[PlannedRun]:
-        for side in ({}, changes):
-            yield from self._runs(seed, side, whole=whole, equal_draws=equal_draws)[:2]
+            other, lacks_values = pair.other, _lacks_values(pair)
+            if lacks_values or (pair.contrast.kind == "large" and "mismatch" in faults):
+                whole, equal_draws = lacks_values or not other.planned.steps, other.planned.equal_draws
+                changes = changes_of(other.setting)
+                yield from self._both_sides(other.setting["seed"], changes, 2, whole=whole, equal_draws=equal_draws)
 
     def _where_draws_differ(self, subject: Subject) -> Iterator[PlannedRun]:
+        """Each compiler has its own random generator, so such settings are compared again at equal draws."""
+        if not _draws(subject):
+            return
         seed = subject.plainest(subject.own).setting["seed"]
-        for pair in map(pairs.most_telling, pairs.within(subject) if self._draws(subject) else ()):
+        for pair in map(pairs.most_telling, pairs.within(subject)):
             recompiled = pair.axis == "mode" or pair.baseline.effective["mode"] != pair.other.effective["mode"]
             if recompiled and pair.contrast.kind in ("large", "not_compared"):
-                yield from self._both_sides(seed, {pair.axis: pair.value}, whole=True, equal_draws=True)
+                yield from self._both_sides(seed, {pair.axis: pair.value}, 1, whole=True, equal_draws=True)
 
     def _to_the_end(self, subject: Subject, _: Diagnosis) -> Iterator[PlannedRun]:
         row = subject.plainest(subject.own)
-        if MORE_STEPS in row.run.noticed:
+        if self._effort.until_end and MORE_STEPS in row.run.noticed:
             yield from self._runs(row.setting["seed"], whole=True, until_end=True)
 
 
+def _draws(subject: Subject) -> bool:
+    return any(DRAWS_IN_FUNCTIONS in row.run.noticed for row in subject.own)
+
+
+def _lacks_values(pair: pairs.Pair) -> bool:
+    """Whether steps whose values were not kept may hide a difference between the two runs."""
+    if pair.contrast.kind != "small":
+        return pair.contrast.kind == "not_kept"
+    steps = [(seen, pair.other.observations.get(at)) for at, seen in pair.baseline.observations.items()]
+    sizes_differ = any(twin and _sizes_differ(seen.sizes, twin.sizes) for seen, twin in steps)
+    return sizes_differ and any(not pair.subjects[0].values(seen.digest) for seen, _ in steps)
+
+
 def _may_freeze_state(subject: Subject) -> bool:
-    """Python decides otherwise at a later step, where the gradient op by op is not the script's."""
+    """Whether the Python in a function changes between steps, while op by op the gradient is not the script's."""
     steps = [(seen, step) for seen, step in inspection.inspect(subject).all_steps() if step.python]
-    parting = [_part(seen.sizes, step.sizes) for seen, step in steps]
-    # Other draws make all steps part. Then a changing array is no sign either, since it may be an argument.
-    digests = {(seen.call, step.python[not all(parting)]) for seen, step in steps}
-    return any(parting) and len(digests) > len({seen.call for seen, _ in steps})
+    differing = [_sizes_differ(seen.sizes, step.sizes) for seen, step in steps]
+    # Other draws make all steps differ. Then a changing array is no sign either, since it may be an argument.
+    digests = {(seen.call, step.python[not all(differing)]) for seen, step in steps}
+    return any(differing) and len(digests) > len({seen.call for seen, _ in steps})
 
 
-def _part(ours: list[float], theirs: list[float]) -> bool:
+def _sizes_differ(ours: list[float], theirs: list[float]) -> bool:
     """Whether the target or the gradient differs in size by more than rounding."""
     rounding = thresholds.SURELY_ROUNDING_IN_SINGLE
     return not all(math.isclose(one, other, rel_tol=rounding) for one, other in zip(ours, theirs, strict=True))

@@ -47,6 +47,7 @@ def summarise_at_exit(folder: ResultFolder) -> None:
 def report_what_finished(folder: ResultFolder, plans: list[str], why_missing: str | None = None) -> None:
     """Snakemake runs no rule that depends on a lost job, so the report with the gap is made here."""
     from gradsleuth.aggregation.aggregate import write_results
+    from gradsleuth.diagnosis import job
     from gradsleuth.report.page import write_report
     from gradsleuth.results.rows import LOST
 
@@ -54,7 +55,7 @@ def report_what_finished(folder: ResultFolder, plans: list[str], why_missing: st
         # An earlier study's results must not pass for this one's.
         for stale in (folder.findings, folder.runs, folder.report):
             stale.unlink(missing_ok=True)
-        write_results(folder, map(Path, plans), why_missing or LOST)
+        write_results(folder, (job.collect(Path(plan), why_missing or LOST) for plan in plans))
         write_report(folder)
     except (OSError, InputError) as error:
         print(f"error: no report could be written: {error}", file=sys.stderr)

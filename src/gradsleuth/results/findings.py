@@ -17,17 +17,19 @@ _FIRST_SYMPTOMS = [
 ]
 
 
-class Record(BaseModel):
+class ResultModel(BaseModel):
+    """A part of a result file. JSON has no NaN or Inf, so those are written as null."""
+
     model_config = ConfigDict(ser_json_inf_nan="null")
 
 
-class Cure(Record):
+class Cure(ResultModel):
     setting: str
     result: str
     worked: bool
 
 
-class Finding(Record):
+class Finding(ResultModel):
     symptom: str
     cause: str
     severity: Literal["fault", "note"]
@@ -61,7 +63,7 @@ class Finding(Record):
         return f"{self.file}, cell {self.cell}, line {self.line}" if self.cell else f"{self.file}:{self.line}"
 
 
-class Distance(Record):
+class Distance(ResultModel):
     """None stands for an infinite distance: a gradient that is missing or not finite on one side only."""
 
     variable: str
@@ -71,7 +73,7 @@ class Distance(Record):
     ulp: float | None
 
 
-class Comparison(Record):
+class Comparison(ResultModel):
     """The effect of one value of one axis, from the pair of runs that differs most."""
 
     axis: str
@@ -85,7 +87,7 @@ class Comparison(Record):
     variables: list[Distance] = []
 
 
-class ExpectationResult(Record):
+class ExpectationResult(ResultModel):
     when: dict[str, list[str]]
     present: list[str]
     absent: list[str]
@@ -93,7 +95,7 @@ class ExpectationResult(Record):
     reason: str = ""
 
 
-class VersionResult(Record):
+class VersionResult(ResultModel):
     env: str
     tf_version: str
     tested: bool
@@ -101,26 +103,26 @@ class VersionResult(Record):
     error: str = ""
 
 
-class OracleResult(Record):
+class OracleResult(ResultModel):
     where: str
     result: str
     autodiff: float | None = None
     differences: float | None = None
 
 
-class VariantDistance(Record):
+class VariantDistance(ResultModel):
     """At the first step alone."""
 
     variant: str
     relative: float | None
 
 
-class Spot(Record):
+class Spot(ResultModel):
     op: str | None = None
     site: Site | None = None
 
 
-class Parting(Record):
+class Parting(ResultModel):
     """The first step at which two programs differ by more than rounding."""
 
     step: int
@@ -134,7 +136,7 @@ class Parting(Record):
     lost: str = ""  # The same, if it did resume.
 
 
-class Agreement(Record):
+class Agreement(ResultModel):
     """A program against its reference."""
 
     reference: str
@@ -157,7 +159,7 @@ class Agreement(Record):
         return f"not compared with {self.reference}{so_far}: {self.reason}"
 
 
-class Surveyed(Record):
+class Surveyed(ResultModel):
     """A row of `survey.csv`."""
 
     op: str
@@ -176,7 +178,7 @@ class Surveyed(Record):
         return self.verdict not in ("ok", "unsupported", "not_checked")
 
 
-class Unchecked(Record):
+class Unchecked(ResultModel):
     what: str
     reason: str
     file: str | None = None
@@ -184,7 +186,7 @@ class Unchecked(Record):
     cell: int | None = None
 
 
-class ScriptResult(Record):
+class ScriptResult(ResultModel):
     scenario: str
     variant: str
     path: str
@@ -230,7 +232,7 @@ class ScriptResult(Record):
         return self.scenario if bare else f"{self.scenario}/{self.variant}"
 
 
-class Findings(Record):
+class Findings(ResultModel):
     format: int = FORMAT
     symptoms: list[str] = _FIRST_SYMPTOMS  # Those that the release which wrote it could see.
     scripts: list[ScriptResult]

@@ -1,81 +1,83 @@
-"""Which runs a study does in any case, and which it holds ready for the diagnosis to ask for."""
+"""How much of the matrix a scenario runs before its diagnosis starts."""
 
-import dataclasses
-import itertools
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Literal
 
-from gradsleuth.config.axes import changes_of
+from pydantic import BaseModel
+
+from gradsleuth.config.scenario import Scenario
 from gradsleuth.config.schema import Config
 from gradsleuth.records import Setting
 from gradsleuth.scheduling import matrix
 
-# The second step is the first after an update and the first that a graph is not traced for. The third is spare.
+Kind = Literal["triage", "thorough", "survey"]
+
+# Step 2 is the first after an update, and the first for which no graph is traced. Step 3 is a spare.
 BRIEF_STEPS = 3
 
 
-@dataclass(frozen=True)
-class Slot:
-    """A run, apart from its script."""
-
-    setting: Setting
-    repeat: int
-    cold: bool
-    steps: int = 0
-    lean: bool = False
-    equal_draws: bool = False
-    until_end: bool = False
-    between_places: bool = False
-    on_demand: bool = False
+def kind_of(config: Config, scenario: Scenario) -> Kind:
+    """Chooses how the scenario is planned and diagnosed. Expectations need all runs, as they may name any setting."""
+    if scenario.file.survey:
+        return "survey"
+    has_expectations = any(variant.expect for variant in scenario.file.variants.values())
+    return "thorough" if config.thorough or has_expectations else "triage"
 
 
-def brief_steps(config: Config) -> int:
-    """Zero where a brief run would be a whole one."""
-    return BRIEF_STEPS if config.max_steps > BRIEF_STEPS else 0
+class Effort(BaseModel):
+    """The matrix of a scenario, and which of its runs are planned.
 
-
-def slots(config: Config, settings: list[Setting], controls: int, thorough: bool) -> Iterator[Slot]:
-    cold, control = config.start == "cold", matrix.control(config.axes)
-    brief = 0 if thorough else brief_steps(config)
-    for number in range(controls):
-        # Several are wanted where the order of a set may matter, and that can begin at any step.
-        yield Slot(control, config.repeats + number, True, brief if controls == 1 else 0, lean=not thorough)
-    for setting in settings:
-        seeds_only = setting["seed"] in ("none", control["seed"])
-        changed = changes_of(setting).keys()
-        opens_a_place = not changed and setting["seed"] == control["seed"] and not (controls and setting == control)
-        for steps in dict.fromkeys((brief, 0)):
-            for repeat in range(config.repeats):
-                slot = Slot(setting, repeat, cold, steps, lean=not thorough and bool(steps or not repeat))
-                is_first = opens_a_place and (steps, repeat) == (brief, 0)
-                yield dataclasses.replace(slot, on_demand=not (thorough or is_first))
-                if seeds_only and (changed <= {"mode"} or changed == {"determinism"}) and not (thorough and repeat):
-                    yield dataclasses.replace(slot, equal_draws=True, on_demand=True)
-        if config.until_end and seeds_only and not changed:
-            yield Slot(setting, 0, cold, lean=True, until_end=True, on_demand=True)
-
-
-def neutral_slots(config: Config, settings: list[Setting], thorough: bool) -> Iterator[Slot]:
-    """The runs by which places are compared: seeded, at equal draws and without TF32.
-
-    Those with determinism off serve where a version lacks the switch, or refuses an op under it.
+    A thorough study and a survey plan every repeat of every setting. Triage plans one run in each place, and
+    `diagnosis/triage.py` requests the rest. Repeats are numbered from 0, and the cold control runs follow them.
     """
-    places = matrix.distinct(setting for setting in matrix.openings(config.axes, settings) if setting["seed"] == "none")
-    seed, brief = matrix.first_integer_seed(config.axes) or "0", 0 if thorough else brief_steps(config)
-    for place, determinism in itertools.product(places if places[1:] else (), ("on", "off")):
-        setting = place | {"seed": seed, "determinism": determinism, "tf32": _tf32_off(place)}
-        for repeat, steps in enumerate((0, brief)[: config.repeats]):
-            yield Slot(
-                setting,
-                repeat,
-                config.start == "cold",
-                steps,
-                not thorough,
-                equal_draws=True,
-                between_places=True,
-                on_demand=True,
-            )
 
+    kind: Kind = "thorough"
+    axes: matrix.Matrix = {}
+    cross: list[str] = []
+    repeats: int = 1
+    all_cold: bool = False
+    until_end: bool = False
+    brief_steps: int = 0  # Zero where every run is a whole one.
 
-def _tf32_off(setting: Setting) -> str:
-    return "default" if setting["device"] == "cpu" else "off"
+    @classmethod
+    def of(cls, config: Config, kind: Kind) -> "Effort":
+        return cls(
+            kind=kind,
+            axes=config.axes,
+            cross=config.cross,
+            repeats=config.repeats,
+            all_cold=config.start == "cold",
+            until_end=config.until_end,
+            brief_steps=BRIEF_STEPS if kind == "triage" and config.max_steps > BRIEF_STEPS else 0,
+        )
+
+    @property
+    def thorough(self) -> bool:
+        return self.kind != "triage"
+
+    @functools.cached_property
+    def control(self) -> Setting:
+        return matrix.control(self.axes)
+
+    @functools.cached_property
+    def settings(self) -> list[Setting]:
+        expand = matrix.in_each_place if self.kind == "survey" else matrix.expand
+        return expand(self.axes, self.cross)
+
+    def control_runs(self, count: int) -> list[tuple[Setting, int, int]]:
+        """The setting, repeat and steps of each. Several look for hash order, which may matter only at a late step."""
+        steps = self.brief_steps if count == 1 else 0
+        return [(self.control, self.repeats + number, steps) for number in range(count)]
+
+    def planned_runs(self, controls: int) -> Iterator[tuple[Setting, int, int]]:
+        """The setting, repeat and steps of each, for one script."""
+        if self.thorough:
+            yield from self.control_runs(controls)
+            yield from ((setting, repeat, 0) for setting in self.settings for repeat in range(self.repeats))
+            return
+        for setting in matrix.distinct(self.control | {"env": s["env"], "device": s["device"]} for s in self.settings):
+            if controls and setting == self.control:
+                yield self.control_runs(controls)[0]
+            else:
+                yield setting, 0, self.brief_steps

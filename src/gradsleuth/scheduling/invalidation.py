@@ -14,14 +14,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gradsleuth.records import Script, store
+from gradsleuth.records import PlannedRun, Script, store
 from gradsleuth.runner import scratch, stamps
 from gradsleuth.runner.reads import reuse
-from gradsleuth.scheduling import revisions
+from gradsleuth.scheduling import receipts, revisions
 from gradsleuth.scheduling.folder import ResultFolder
-from gradsleuth.scheduling.study import Execution, ScenarioPlan, Study
+from gradsleuth.scheduling.study import Execution, ScenarioPlan, Slug, Study
 
-_DIAGNOSES = ("diagnosis.json", "traced.done")
 _REASONS_SHOWN = 5
 
 
@@ -50,18 +49,14 @@ def prepare(study: Study, fresh: bool = False) -> Invalidation:
     folder, outcome = study.folder, Invalidation()
     for partial in (*folder.root.glob(".*.????????.partial"), *folder.data.glob("scenarios/**/.*.partial")):
         partial.unlink(missing_ok=True)
-    for slug in study.scenarios if fresh else ():
-        scratch.remove(folder.scenario(slug))
+    if fresh:
+        for slug in study.scenarios:
+            scratch.remove(folder.scenario(slug))
     up_to_date = [_Scenario(study, slug, outcome).prepare(digests) for slug in study.scenarios]
     if not (all(up_to_date) and _results_are_whole(study, outcome)):
         for result in (folder.report, folder.findings, folder.runs, folder.details, _sizes_file(folder)):
             result.unlink(missing_ok=True)
     return outcome
-
-
-def note_answers(diagnosis: Path, count: int | None, runs: list[str]) -> None:
-    """Beside a diagnosis: the runs that it asked for, and how many answers were stored. None if one may yet be had."""
-    store.write_atomically(diagnosis.with_suffix(".answers"), json.dumps({"count": count, "runs": runs}))
 
 
 def note_results(folder: ResultFolder, slugs: list[str], reproducers: list[Path]) -> None:
@@ -97,6 +92,8 @@ def _json_in(file: Path) -> Any:
 
 
 class _Scenario:
+    """Checks one scenario's files in the order in which they are made: revisions, plan, runs and diagnoses."""
+
     def __init__(self, study: Study, slug: str, outcome: Invalidation) -> None:
         self._study, self._slug, self._outcome = study, slug, outcome
         self._folder = study.folder.scenario(slug)
@@ -114,7 +111,7 @@ class _Scenario:
         # Snakemake has not yet settled how jobs are run. If that differs, it plans again by itself.
         execution = Execution(earlier.cluster, earlier.retries) if earlier else Execution()
         plan = self._study.plan(self._slug, execution)
-        planned = plan.runs + plan.on_demand
+        planned = plan.runs + self._requested_runs(plan)
         runs = reuse.whole_runs(self._folder / "shards", {run.key for run in planned})
         for script in self._study.scripts(self._slug):
             needed = {runs[run.key].reads for run in planned if run.variant == script.variant and run.key in runs}
@@ -127,24 +124,28 @@ class _Scenario:
                 revisions.renew(self._folder, script)
         plan = self._study.plan(self._slug, execution)
         final = {key for key, run in runs.items() if not reuse.says_nothing_final(run, plan.limits.timeout)}
-        final &= {run.key for run in plan.runs + plan.on_demand}
+        final &= {run.key for run in plan.runs + self._requested_runs(plan)}
         self._outcome.reused += sum(runs[key].outcome != "skipped" for key in final)
         if earlier is None or plan.model_dump_json() != earlier.model_dump_json():
             shutil.rmtree(self._jobs, ignore_errors=True)
             self._plan_file.unlink(missing_ok=True)
             return False
-        return self._runs_are_whole(plan, set(runs), final) & self._diagnoses_are_whole(final)
+        return self._diagnoses_are_whole(self._places_with_runs_to_do(plan, set(runs), final), final)
 
-    def _runs_are_whole(self, plan: ScenarioPlan, stored: set[str], final: set[str]) -> bool:
-        unfinished = {run.job for run in plan.runs if run.key not in final}
+    def _requested_runs(self, plan: ScenarioPlan) -> list[PlannedRun]:
+        """Those of earlier diagnoses that would still get the same key."""
+        scripts = {script.variant: script for script in plan.scripts}
+        runs = (run for place in self._study.places for run in receipts.requested_runs(self._folder, place))
+        return [run for run in runs if run.variant in scripts and run.key == plan.key_of(scripts[run.variant], run)]
+
+    def _places_with_runs_to_do(self, plan: ScenarioPlan, stored: set[str], final: set[str]) -> set[Slug]:
+        """It also marks the jobs of those runs as not done."""
         if any(self._marker(run.job).exists() for run in plan.runs if run.key not in stored):
             self._outcome.damage.append(self._folder / "shards")
+        unfinished = {run.job for run in plan.runs if run.key not in final}
         for job in unfinished:
             self._marker(job).unlink(missing_ok=True)
-            for stale in (self._marker(job).with_name(_DIAGNOSES[0]), *self._jobs.glob(f"*/{_DIAGNOSES[1]}")):
-                stale.unlink(missing_ok=True)
-                stale.with_suffix(".answers").unlink(missing_ok=True)
-        return not unfinished
+        return {job.rpartition(".")[0] for job in unfinished}
 
     @staticmethod
     def _differs_only_in_revision(script: Script, earlier: ScenarioPlan) -> bool:
@@ -154,29 +155,39 @@ class _Scenario:
         try:
             return ScenarioPlan.model_validate_json(self._plan_file.read_bytes())
         except (OSError, ValidationError):
-            self._outcome.damage += [self._plan_file] * (self._plan_file.exists() or self._jobs.exists())
+            if self._plan_file.exists() or self._jobs.exists():
+                self._outcome.damage.append(self._plan_file)
             return None
 
     def _marker(self, job: str) -> Path:
         place, _, shard = job.rpartition(".")
         return self._jobs / place / f"run-{shard}.done"
 
-    def _diagnoses_are_whole(self, runs: set[str]) -> bool:
+    def _diagnoses_are_whole(self, unfinished: set[Slug], runs: set[str]) -> bool:
+        """Removes the others. The comparisons of places depend on every diagnosis."""
         answers = len({key for key, _ in store.stored_lines(self._folder / "shards", "answers")})
-        names = _DIAGNOSES[: len(self._study.places)]
-        files = [self._jobs / place / name for place in self._study.places for name in names]
-        whole = [self._is_whole(file, answers, runs) for file in files]
-        return all(whole)
+        places = self._study.places
+        diagnoses = {place: receipts.diagnosis_file(self._folder, place) for place in places}
+        stale = [
+            file for place, file in diagnoses.items() if place in unfinished or not self._is_whole(file, answers, runs)
+        ]
+        if len(places) > 1:
+            comparisons = [receipts.comparison_file(self._folder, place) for place in places]
+            if stale or not all(self._is_whole(file, answers, runs) for file in comparisons):
+                stale += comparisons
+        for file in stale:
+            file.unlink(missing_ok=True)
+            if receipt := receipts.read(file):
+                receipts.write(file, receipts.Receipt(runs=receipt.runs))
+        return not stale
 
-    def _is_whole(self, diagnosis: Path, answers: int, runs: set[str]) -> bool:
-        note = diagnosis.with_suffix(".answers")
-        noted = _json_in(note) or {"count": answers + 1}
-        count = noted["count"]
-        readable = diagnosis.exists() and (diagnosis.suffix != ".json" or _json_in(diagnosis) is not None)
-        if readable and count is not None and count <= answers and runs.issuperset(noted.get("runs", ())):
+    def _is_whole(self, output: Path, answers: int, runs: set[str]) -> bool:
+        receipt = receipts.read(output)
+        if receipt and receipt.answers is None:
+            return False  # Unfinished, which is no damage.
+        has_its_parts = receipt and (receipt.answers or 0) <= answers and all(run.key in runs for run in receipt.runs)
+        if has_its_parts and _json_in(output) is not None:
             return True
-        if count is not None and (diagnosis.exists() or (note.exists() and self._study.folder.report.exists())):
-            self._outcome.damage.append(diagnosis)
-        diagnosis.unlink(missing_ok=True)
-        note.unlink(missing_ok=True)
+        if output.exists() or (receipt and self._study.folder.report.exists()):
+            self._outcome.damage.append(output)
         return False

@@ -15,24 +15,18 @@ def as_written(matrix: Matrix) -> Setting:
     return {name: axis.untouched for name, axis in AXES.items()} | {name: matrix[name][0] for name in ("env", "device")}
 
 
-def openings(matrix: Matrix, settings: list[Setting]) -> list[Setting]:
-    """In each place of these settings, the script as written, and the same under the first integer seed."""
-    places = dict.fromkeys((setting["env"], setting["device"]) for setting in settings)
-    plain = (as_written(matrix), control(matrix))
-    return [setting | {"env": env, "device": device} for env, device in places for setting in plain]
-
-
 def distinct(settings: Iterable[Setting]) -> list[Setting]:
     return list({tuple(setting.values()): setting for setting in settings}.values())
 
 
-def first_integer_seed(matrix: Matrix) -> str | None:
-    return next((seed for seed in matrix["seed"] if seed != "none"), None)
+def first_seed(matrix: Matrix) -> str:
+    """The first integer seed, or "none" if the matrix has none."""
+    return next((seed for seed in matrix["seed"] if seed != "none"), "none")
 
 
 def control(matrix: Matrix) -> Setting:
     """The setting of the cold control run. It is seeded, so that its digest can be compared."""
-    return as_written(matrix) | {"seed": first_integer_seed(matrix) or "none"}
+    return as_written(matrix) | {"seed": first_seed(matrix)}
 
 
 def size_of_product(matrix: Matrix, cross: list[str]) -> int:
@@ -57,7 +51,7 @@ def in_each_place(matrix: Matrix, cross: list[str]) -> list[Setting]:
 
 def _one_at_a_time(matrix: Matrix, cross: list[str], baseline: Setting) -> Iterator[Setting]:
     """Whether a script repeats on its own is not known yet, so plan both ways of seeding it."""
-    seeds = ["none", *filter(None, [first_integer_seed(matrix)])]
+    seeds = ["none", first_seed(matrix)]
     for name, axis in AXES.items():
         if name in cross or len(matrix[name]) == 1:
             continue

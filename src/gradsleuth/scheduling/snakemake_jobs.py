@@ -12,7 +12,7 @@ from gradsleuth.config import schema, slurm
 from gradsleuth.config.axes import device_kind
 from gradsleuth.config.errors import InputError
 from gradsleuth.runner import gpu_inventory
-from gradsleuth.scheduling import environments, invalidation, protection
+from gradsleuth.scheduling import environments, invalidation, protection, receipts
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Execution, Place, Study
 
 LAUNCHER = environments.PACKAGE / "runner" / "launch.py"
@@ -88,15 +88,20 @@ class Jobs:
         folder = self._study.folder.scenario(wildcards.scenario) / "jobs" / wildcards.place
         return [str(folder / f"run-{n}.done") for n in shards]
 
-    def diagnosed_places(self, wildcards: Any) -> list[str]:
-        """The runs that compare two places are done only when a diagnosis asks for them."""
-        folder = self._study.folder.scenario(wildcards.scenario) / "jobs"
-        return [str(folder / place / "diagnosis.json") for place in self._study.places]
+    def before_comparing(self, wildcards: Any) -> list[str]:
+        """Every place's diagnosis. The first place gives the verdict, so it also waits for the others' experiments."""
+        folder, (first, *others) = self._study.folder.scenario(wildcards.scenario), self._study.places
+        files = [receipts.diagnosis_file(folder, place) for place in self._study.places]
+        if wildcards.place == first:
+            files += [receipts.comparison_file(folder, place) for place in others]
+        return list(map(str, files))
 
     def finished_diagnoses(self, wildcards: Any = None) -> list[str]:
-        folders = [self._study.folder.scenario(slug) / "jobs" for slug in self._study.scenarios]
-        files = ["diagnosis.json", *["traced.done"] * (len(self._study.places) > 1)]
-        return [str(folder / place / file) for folder in folders for place in self._study.places for file in files]
+        outputs = [receipts.diagnosis_file]
+        if len(self._study.places) > 1:
+            outputs.append(receipts.comparison_file)
+        folders = map(self._study.folder.scenario, self._study.scenarios)
+        return [str(output(folder, place)) for folder in folders for place in self._study.places for output in outputs]
 
     def _place(self, wildcards: Any) -> Place:
         return self._study.places[wildcards.place]

@@ -9,11 +9,11 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gradsleuth.config import notebook, scenario, sources
 from gradsleuth.config.axes import device_kind
@@ -25,7 +25,11 @@ from gradsleuth.records import FORMAT, Limits, PlannedRun, Script, Setting, dige
 from gradsleuth.records.store import write_atomically
 from gradsleuth.runner import gpu_inventory
 from gradsleuth.scheduling import code, effort, environments, matrix, revisions
+from gradsleuth.scheduling.effort import Effort
 from gradsleuth.scheduling.folder import ResultFolder
+
+VariantName = str
+Slug = str  # The name of a scenario or place, made safe by `slug_of`.
 
 MAX_RUNS = 5_000_000
 LAUNCH_FOLDER = "GRADSLEUTH_LAUNCH_FOLDER"
@@ -35,24 +39,61 @@ _CONTROLS_WHEN_HASHES_MATTER = 4
 
 
 class ScenarioPlan(BaseModel):
-    """All that the later stages know about a scenario."""
+    """All that the later stages know about a scenario.
+
+    `runs` are those that the `run` jobs do. A diagnosis builds any other run that it needs with `run`.
+    """
 
     format: int = FORMAT
     scenario: Scenario
     scripts: list[Script]
-    shown_paths: dict[str, str]
-    notebooks: dict[str, notebook.Notebook]
+    shown_paths: dict[VariantName, str]
+    notebooks: dict[VariantName, notebook.Notebook]
     ignore: list[str]
     limits: Limits
     probe: str
     cluster: bool
     retries: int
     runs: list[PlannedRun]
-    on_demand: list[PlannedRun] = []  # The diagnosis does those that it needs.
-    thorough: bool = True
+    effort: Effort = Effort()
+    controls: dict[VariantName, int] = {}  # How many cold control runs each script gets.
+    place_digests: dict[Slug, str] = {}  # What a stored run depends on, apart from its script and setting.
+    has_gpu: bool = False
     allow_unseeded: bool = False
     fail_on: list[str] = []
     pythons: dict[str, str] = {}  # By environment, so that a job can run a reference in another.
+    on_demand: list[PlannedRun] = Field(default=[], exclude=True)  # Earlier releases listed what may be requested.
+
+    def run(
+        self,
+        script: Script,
+        setting: Setting,
+        repeat: int = 0,
+        steps: int = 0,
+        *,
+        equal_draws: bool = False,
+        until_end: bool = False,
+        between_places: bool = False,
+    ) -> PlannedRun:
+        """The run with these values, under its id and key."""
+        is_control = repeat >= self.effort.repeats
+        run = PlannedRun("", "", script.variant, setting, repeat, is_control or self.effort.all_cold, steps=steps)
+        run.equal_draws, run.until_end, run.between_places = equal_draws, until_end, between_places
+        # A lean run keeps few values of its later steps. Triage repeats a whole run when it needs those.
+        is_whole_repeat = repeat > 0 and not steps and not is_control
+        run.lean = run.until_end or not (self.effort.thorough or is_whole_repeat)
+        # Controls are numbered on their own, so that they keep their ids when `repeats` grows.
+        number = repeat - self.effort.repeats if is_control else repeat
+        identity = [self.scenario.name, script.variant, setting, number, run.cold]
+        if steps or run.equal_draws or run.until_end:
+            identity += [steps, run.equal_draws, run.until_end]
+        run.run_id = digest_of(*identity)
+        run.key = self.key_of(script, run)
+        return run
+
+    def key_of(self, script: Script, run: PlannedRun) -> str:
+        place = self.place_digests.get(Place.of(run.setting).slug)
+        return digest_of(run.run_id, script.digest, script.revision, place, run.lean)
 
 
 @dataclass(frozen=True)
@@ -72,8 +113,13 @@ class Place:
     def of(cls, setting: Setting) -> "Place":
         return _place(setting["env"], setting["device"])
 
+    @classmethod
+    def all_in(cls, axes: matrix.Matrix) -> "dict[Slug, Place]":
+        places = itertools.starmap(cls, itertools.product(axes["env"], axes["device"]))
+        return {place.slug: place for place in places}
+
     @functools.cached_property
-    def slug(self) -> str:
+    def slug(self) -> Slug:
         return slug_of(f"{self.env}_{self.device}")
 
 
@@ -88,13 +134,19 @@ class _Variant:
     controls: int
 
 
-def slug_of(name: str) -> str:
+def slug_of(name: str) -> Slug:
     """A name that is safe in paths, wildcards and SLURM comments."""
     plain = re.sub(r"[^a-z0-9_.-]", "-", name.lower())[-40:].strip("-.")
     return name if plain == name else f"{plain or 'x'}-{digest_of(name)[:6]}"
 
 
 class Study:
+    """One config applied to its scenarios.
+
+    It checks the input, expands the matrix and makes each scenario's `ScenarioPlan`. The planned runs of a scenario
+    in one place are split into shards of `runs_per_job`, and each shard is one job.
+    """
+
     def __init__(
         self, document: Document, *, execution: Callable[[], Execution] = Execution, only: Scenario | None = None
     ) -> None:
@@ -112,10 +164,12 @@ class Study:
             self._check_own_environments(one)
         runs_per_setting = config.repeats * sum(len(one.file.variants) for one in found)
         self._refuse_above_limit(matrix.size_of_product(config.axes, config.cross) * runs_per_setting, document)
-        expand = matrix.in_each_place if all(one.file.survey for one in found) else matrix.expand
-        self.settings = expand(config.axes, config.cross)
-        self._refuse_above_limit(len(self.settings) * runs_per_setting, document)
-        self._settings_per_place = Counter(Place.of(setting) for setting in self.settings)
+        kinds = {slug: effort.kind_of(config, one) for slug, one in self.scenarios.items()}
+        efforts = {kind: Effort.of(config, kind) for kind in dict.fromkeys(kinds.values())}
+        self._efforts = {slug: efforts[kind] for slug, kind in kinds.items()}
+        settings = max((one.settings for one in efforts.values()), key=len)
+        self._refuse_above_limit(len(settings) * runs_per_setting, document)
+        self._settings_per_place = Counter(map(Place.of, settings))
         self.places = {place.slug: place for place in self._settings_per_place}
         self._variants: dict[str, list[_Variant]] = {}
 
@@ -133,18 +187,17 @@ class Study:
                 "Take axes out of `cross`, or split the study."
             )
 
-    def shards(self, slug: str, place: Place) -> int:
+    def shards(self, slug: Slug, place: Place) -> int:
         return -(-self.runs_in(slug, place) // self.config.runs_per_job) if self.is_thorough(slug) else 1
 
-    def is_thorough(self, slug: str) -> bool:
-        """An expectation may be about any setting and any step."""
-        return self.config.thorough or any(variant.expect for variant in self.scenarios[slug].file.variants.values())
+    def is_thorough(self, slug: Slug) -> bool:
+        return self._efforts[slug].thorough
 
-    def runs_in(self, slug: str, place: Place) -> int:
+    def runs_in(self, slug: Slug, place: Place) -> int:
         """Not counting the control runs."""
         return self._settings_per_place[place] * self.config.repeats * len(self.scenarios[slug].file.variants)
 
-    def plan_request(self, slug: str) -> str:
+    def plan_request(self, slug: Slug) -> str:
         """What `write_plan` needs. It changes whenever the plan would, without expanding the runs."""
         request = {
             "config": self._planned_config,
@@ -156,22 +209,10 @@ class Study:
         }
         return json.dumps(request)
 
-    def plan(self, slug: str, execution: Execution | None = None) -> ScenarioPlan:
+    def plan(self, slug: Slug, execution: Execution | None = None) -> ScenarioPlan:
         execution = execution or self.execution()
-        variants, digests = self._read_variants(slug), self._place_digests(execution.cluster)
-        runs: list[PlannedRun] = []
-        on_demand: list[PlannedRun] = []
-        for variant in variants:
-            for slot in self._slots(slug, variant, execution.cluster):
-                (on_demand if slot.on_demand else runs).append(self._run(slug, variant.script, slot, digests))
-        dealt: Counter[Place] = Counter()
-        for run in runs:
-            place = Place.of(run.setting)
-            shards = self.shards(slug, place)
-            shard = min(dealt[place] * shards // self.runs_in(slug, place), shards - 1)
-            run.job = f"{place.slug}.{shard}"
-            dealt[place] += not run.cold or self.config.start == "cold"
-        return ScenarioPlan(
+        variants = self._read_variants(slug)
+        plan = ScenarioPlan(
             scenario=self.scenarios[slug],
             scripts=[variant.script for variant in variants],
             shown_paths={variant.script.variant: variant.shown_path for variant in variants},
@@ -181,24 +222,42 @@ class Study:
             probe=code.recording(),
             cluster=execution.cluster,
             retries=execution.retries,
-            runs=runs,
-            on_demand=list({run.key: run for run in on_demand}.values()),
-            thorough=self.is_thorough(slug),
+            runs=[],
+            effort=self._efforts[slug],
+            controls={variant.script.variant: variant.controls for variant in variants},
+            place_digests=self._place_digests(execution.cluster),
+            has_gpu=execution.cluster or gpu_inventory.may_exist(),
             allow_unseeded=self.config.allow_unseeded,
             fail_on=self.config.fail_on,
             pythons={name: one.python for name, one in self.environments.items() if not one.conda_file},
         )
+        for variant in variants:
+            own_env = plan.scenario.file.variants[variant.script.variant].env
+            for setting, repeat, steps in plan.effort.planned_runs(variant.controls):
+                if own_env in ("", setting["env"]):
+                    plan.runs.append(plan.run(variant.script, setting, repeat, steps))
+        self._share_out(slug, plan.runs)
+        return plan
+
+    def _share_out(self, slug: Slug, runs: list[PlannedRun]) -> None:
+        """Gives each run its job. Control runs do not count towards a job's size."""
+        counts: Counter[Place] = Counter()
+        for run in runs:
+            place = Place.of(run.setting)
+            shards = self.shards(slug, place)
+            run.job = f"{place.slug}.{min(counts[place] * shards // self.runs_in(slug, place), shards - 1)}"
+            if run.repeat < self.config.repeats:
+                counts[place] += 1
 
     def count_runs(self) -> int:
         """Reads every script and asks every Python, so that a bad one is refused before any job starts."""
         for environment in self.environments.values():
             _ = environment.digest
-        per_variant = len(self.settings) * self.config.repeats
-        return sum(
-            per_variant * self.is_thorough(slug) + variant.controls
-            for slug in self.scenarios
-            for variant in self._read_variants(slug)
-        )
+        total = 0
+        for slug, one in self._efforts.items():
+            of_the_matrix = len(one.settings) * one.repeats if one.thorough else 0
+            total += sum(of_the_matrix + variant.controls for variant in self._read_variants(slug))
+        return total
 
     @functools.cached_property
     def _planned_config(self) -> dict[str, object]:
@@ -208,8 +267,7 @@ class Study:
     def _gpu_models(self) -> list[str]:
         return [card.model for card in gpu_inventory.visible()]
 
-    def _place_digests(self, cluster: bool) -> dict[str, str]:
-        """What a stored run depends on, apart from its script and setting."""
+    def _place_digests(self, cluster: bool) -> dict[Slug, str]:
         limits = self.config.limits
         # Runs that were skipped for want of a GPU become stale when one appears.
         gpus = "cluster" if cluster else self._gpu_models
@@ -220,38 +278,16 @@ class Study:
                 code.recording(),
                 (limits.first_step, limits.max_steps, limits.max_tensor_bytes),
             )
-            for slug, place in self.places.items()
+            for slug, place in Place.all_in(self.config.axes).items()
         }
 
-    def _slots(self, slug: str, variant: _Variant, cluster: bool) -> Iterator[effort.Slot]:
-        thorough, settings = self.is_thorough(slug), self.settings
-        if not thorough:
-            settings = matrix.distinct([*settings, *matrix.openings(self.config.axes, settings)])
-        own = self.scenarios[slug].file.variants[variant.script.variant].env
-        slots = effort.slots(self.config, settings, variant.controls, thorough)
-        has_gpu = cluster or gpu_inventory.may_exist()
-        may_run = [one for one in settings if (has_gpu or one["device"] == "cpu") and own in ("", one["env"])]
-        for slot in itertools.chain(slots, effort.neutral_slots(self.config, may_run, thorough)):
-            if own in ("", slot.setting["env"]) and not (slot.on_demand and self.scenarios[slug].file.survey):
-                yield slot
-
-    def _run(self, slug: str, script: Script, slot: effort.Slot, digests: dict[str, str]) -> PlannedRun:
-        # Controls are numbered on their own, so that more repeats leave them as they are.
-        number = slot.repeat - self.config.repeats if slot.repeat >= self.config.repeats else slot.repeat
-        course = [slot.steps, slot.equal_draws, slot.until_end]
-        name, place = self.scenarios[slug].name, Place.of(slot.setting).slug
-        run_id = digest_of(name, script.variant, slot.setting, number, slot.cold, *course * any(course))
-        key = digest_of(run_id, script.digest, script.revision, digests[place], slot.lean)
-        fields = {name: value for name, value in vars(slot).items() if name != "on_demand"}
-        return PlannedRun(run_id, key, script.variant, job=f"{place}.", **fields)
-
-    def _read_variants(self, slug: str) -> list[_Variant]:
+    def _read_variants(self, slug: Slug) -> list[_Variant]:
         if slug not in self._variants:
             variants = self.scenarios[slug].file.variants
             self._variants[slug] = [self._read_variant(slug, name, variant) for name, variant in variants.items()]
         return self._variants[slug]
 
-    def _read_variant(self, slug: str, name: str, variant: Variant) -> _Variant:
+    def _read_variant(self, slug: Slug, name: str, variant: Variant) -> _Variant:
         folder = self.scenarios[slug].folder
         given = Path(os.path.abspath(folder / variant.script))
         path = given.parent.resolve() / given.name
@@ -281,7 +317,7 @@ class Study:
         wants_controls = self.config.cold_control and self.config.start != "cold"
         return _Variant(secrets.sealed(script), shown, cells, controls if wants_controls else 0)
 
-    def scripts(self, slug: str) -> list[Script]:
+    def scripts(self, slug: Slug) -> list[Script]:
         return [variant.script for variant in self._read_variants(slug)]
 
 

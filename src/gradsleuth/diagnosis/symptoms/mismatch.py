@@ -19,10 +19,16 @@ from gradsleuth.results.rows import Row
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     ledger.not_applicable("there is no other setting to compare with")
-    yield from judged(pairs.within(subject), ledger)
+    yield from _judged(pairs.within(subject), ledger)
 
 
-def judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]:
+def find_across_places(candidates: list[Pair], ledger: Ledger) -> Iterator[Diagnosed]:
+    ledger.not_applicable("the places have no setting in common")
+    if candidates:
+        yield from _judged([candidates], ledger)
+
+
+def _judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]:
     """Diagnose one pair for each value of each axis."""
     rounded: dict[str, list[tuple[Judgement, list[Row]]]] = defaultdict(list)
     for alike in candidates:

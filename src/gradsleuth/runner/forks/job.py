@@ -32,7 +32,7 @@ class Job:
         self.shards = self.folder / "shards"
         self.scripts = {script["variant"]: Script(**script) for script in self.plan["scripts"]}
         self.limits = Limits(**self.plan["limits"])
-        self.has_forks = not all(run["cold"] for run in self.plan["runs"] + self.plan["on_demand"])
+        self.has_forks = not self.plan["effort"]["all_cold"]
         self.slots = slots
         self.scratch = scratch
         self.will_be_retried = attempt <= self.plan["retries"]
