@@ -22,7 +22,7 @@ $(INSTALLED): requirements/dev.txt pyproject.toml
 run: env
 	$(BIN)/snakemake --cores all
 
-# SLOW=1 adds the cases, the shipped study, SLURM and the old TensorFlow.
+# The unit tests and a few whole runs. SLOW=1 is all that CI runs, and SLOW=all adds what CI has no time for.
 test: env
 	$(BIN)/pytest -n 2 --dist loadgroup $(if $(filter all,$(SLOW)),,-m "not $(if $(SLOW),large,slow)")
 

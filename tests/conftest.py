@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -6,10 +8,15 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+os.environ["VIRTUAL_ENV"] = sys.prefix  # Scripts run in this Python, whichever environment is active.
+END_TO_END = Path(__file__).parent / "e2e"
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests of a module share its studies, so they stay on one worker."""
     os.environ.pop("TF2_BEHAVIOR", None)  # Importing TensorFlow sets it, and 1.15 in a subprocess would obey.
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+        if item.path.is_relative_to(END_TO_END) and not item.get_closest_marker("quick"):
+            item.add_marker(pytest.mark.slow)
+        if not item.get_closest_marker("xdist_group"):  # A module's tests share its studies, so they share a worker.
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))

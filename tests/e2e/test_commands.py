@@ -8,6 +8,7 @@ import pytest
 from tests.support import ROOT, SNAKEMAKE, SQUARE, check, command, in_process, write
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -43,6 +44,7 @@ def test_usage_errors(tmp_path, words, expected):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -58,7 +60,6 @@ def test_snakemake_refuses_a_bad_config_before_any_job(words, expected):
     )
 
 
-@pytest.mark.slow
 def test_new_makes_a_scenario_that_checks_clean_with_the_quick_matrix(tmp_path):
     write(tmp_path, {"src/é b.py": "import helper\n" + SQUARE, "src/helper.py": "", "o {u} t/notes.txt": "mine"})
     assert in_process("new", "my bug", "src/é b.py", cwd=tmp_path).returncode == 0
@@ -77,6 +78,7 @@ main()
 """
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("module", ["typer", "rich.progress"])
 @pytest.mark.parametrize(
     ("trouble", "status", "expected"),

@@ -4,8 +4,6 @@ import pytest
 
 from tests.support import GRADSLEUTH, ROOT, Results, check, command, write
 
-pytestmark = pytest.mark.slow
-
 PAIRS = ROOT / "tests" / "cases" / "pairs"
 LEAN = (
     "matrix: {seed: 0, device: cpu, mode: as_written, determinism: off, threads: default}\n"

@@ -57,6 +57,7 @@ def test_the_determinism_switch_makes_the_bias_gradient_repeat(on_gpu):
         "repeats: 10\n"
     )
     results = on_gpu(ROOT / "scenarios" / "bias_nondeterminism" / "reported.py", config)
+    assert len(set(results.rows(determinism="off", outcome="ok").digest)) > 1
     assert len(set(results.rows(determinism="on", outcome="ok").digest)) == 1
     assert set(results.rows(determinism="cudnn", outcome="ok").effective_device) == {"gpu"}
 
@@ -71,14 +72,14 @@ def test_a_fit_with_dropout_is_compared_between_the_devices(on_gpu, tmp_path):
 AS_IF_ON_A_GPU = """
 import os, tensorflow as tf
 from pathlib import Path
-from gradsleuth.plan.config import Config
-from gradsleuth.probe.capture import watch
-from gradsleuth.probe.capture.sites import Sites
-from gradsleuth.probe.hooks.patching import Hooks
-from gradsleuth.probe.records import Observation, Placement
-from gradsleuth.probe.records.experiments import Launch
-from gradsleuth.probe.records.journal import Journal
-from gradsleuth.probe.worker import setup
+from gradsleuth.config.schema import Config
+from gradsleuth.backends.tensorflow import watch
+from gradsleuth.backends.tensorflow.capture.sites import Sites
+from gradsleuth.backends.tensorflow.hooks.patching import Hooks
+from gradsleuth.records import Observation, Placement
+from gradsleuth.records.experiments import Launch
+from gradsleuth.records.journal import Journal
+from gradsleuth.runner.forks import setup
 from tensorflow.python.eager import context
 
 sites, limits, journal = Sites(*[Path.cwd()] * 3), Config().limits, Journal()

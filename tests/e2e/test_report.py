@@ -52,7 +52,6 @@ def test_the_overview_says_what_is_wrong_and_what_was_not_tested(results, visit)
     assert page.locator("figure svg").count() >= 4
 
 
-@pytest.mark.slow
 def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
     write(tmp_path, {"train.py": (CASES / "training" / "unscaled_features.py").read_text()})
     results = check(tmp_path, "train.py", config=MINIMAL + "repeats: 1\ncold_control: off\n")

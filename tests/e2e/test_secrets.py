@@ -37,7 +37,7 @@ def assert_no_secret(folder, process):
         assert [name for name, text in texts.items() if secret.encode() in text] == []
 
 
-@pytest.mark.slow
+@pytest.mark.quick
 def test_check_masks_secrets_and_still_resumes(tmp_path):
     failing = notebook_of(f"!hub login --token {ARGUMENT}", "import sys\nraise ValueError(sys.argv[2])")
     write(tmp_path, {"a.py": FAULTY, "b.ipynb": failing})
@@ -56,7 +56,6 @@ def test_check_masks_secrets_and_still_resumes(tmp_path):
     assert "Stored runs reused" in checked("a.py", "b.ipynb").process.stdout and results.stored_runs() == stored
 
 
-@pytest.mark.slow
 def test_compare_masks_its_title(tmp_path):
     write(tmp_path, {"a.py": "import sys\nsys.exit(sys.argv[2])", "study.yaml": "start: cold"})
     sides = f"a.py --token '{ARGUMENT}'", f"a.py --password {ASSIGNED}"
@@ -66,6 +65,7 @@ def test_compare_masks_its_title(tmp_path):
     assert_no_secret(tmp_path / "out", process)
 
 
+@pytest.mark.quick
 def test_diff_masks_what_an_earlier_release_stored(tmp_path):
     shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "old")
     findings = tmp_path / "old" / "findings.json"
@@ -75,6 +75,7 @@ def test_diff_masks_what_an_earlier_release_stored(tmp_path):
     assert "token='***'" in shown and ASSIGNED not in shown
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("theirs", "seen"),
     [

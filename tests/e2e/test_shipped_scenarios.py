@@ -6,8 +6,6 @@ import pytest
 from gradsleuth.aggregation.details import Details
 from tests.support import ROOT, SNAKEMAKE, Results, command
 
-pytestmark = pytest.mark.slow
-
 SMALLER = ("matrix={seed: [0, none], mode: [as_written, xla]}", "cross=[seed, device]", "cold_control=off")
 
 

@@ -8,8 +8,6 @@ import yaml
 from tests import slurm_cluster
 from tests.support import CASES, GRADSLEUTH, MINIMAL, ROOT, SNAKEMAKE, Results, check, command, needs, write
 
-pytestmark = pytest.mark.slow
-
 SCRIPT = CASES / "reported" / "c19.py"
 SLURM = "slurm: {cpu_partition: cpu, gpu_partition: gpu, cpus: 1, mem_mb: 1500, runtime: 10}\n"
 

@@ -34,6 +34,7 @@ def training(tmp_path):
     return Results(tmp_path / "gradsleuth-results")
 
 
+@pytest.mark.quick
 def test_stored_runs_and_gradients_are_read_whole(training):
     assert [round(float(value), 6) for value in Results(FORMAT_1).gradients("c16")[0][0]] == [0.25, 0, -0.12]
     rows = training.stored("train").rows["train"]
@@ -43,7 +44,6 @@ def test_stored_runs_and_gradients_are_read_whole(training):
     assert "same bits" in assert_diff_finds_no_change(training.folder, training.folder, faults=2)
 
 
-@pytest.mark.slow
 def test_check_and_diff_open_a_folder_of_8ecbf34(tmp_path):
     shutil.copy(CASES / "reported" / "c16.py", tmp_path)
     shutil.copytree(FORMAT_1, tmp_path / "out")
@@ -53,7 +53,7 @@ def test_check_and_diff_open_a_folder_of_8ecbf34(tmp_path):
     assert "not compared" not in assert_diff_finds_no_change(old.folder, new.folder, faults=1)
 
 
-@pytest.mark.slow
+@pytest.mark.quick
 def test_check_and_diff_open_a_folder_of_4b666e6(tmp_path, training):
     shutil.copytree(training.folder, tmp_path / "out")
     new = check(tmp_path, "train.py", config=NO_CONTROL)
@@ -64,6 +64,7 @@ def test_check_and_diff_open_a_folder_of_4b666e6(tmp_path, training):
     assert_diff_finds_no_change(training.folder, new.folder, faults=2)
 
 
+@pytest.mark.quick
 def test_a_symptom_that_the_older_release_could_not_see_is_no_new_fault(tmp_path):
     shutil.copytree(FORMAT_1, tmp_path / "new")
     findings = json.loads((FORMAT_1 / "findings.json").read_text()) | {"symptoms": list(SYMPTOMS)}

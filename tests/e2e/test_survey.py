@@ -10,8 +10,6 @@ from playwright.sync_api import expect
 from gradsleuth.results.findings import Findings
 from tests.support import GRADSLEUTH, Results, command
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):

@@ -6,8 +6,6 @@ import pytest
 
 from tests.support import CASES, ROOT, SNAKEMAKE, Results, command, needs, write
 
-pytestmark = pytest.mark.slow
-
 GONE = "import tensorflow as tf\ntf.config.experimental.enable_op_determinism()\n"
 
 

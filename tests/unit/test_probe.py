@@ -2,20 +2,49 @@ import io
 import os
 from pathlib import Path
 
+import pytest
+
 from gradsleuth.backends.tensorflow.capture.sites import Sites
 from gradsleuth.backends.tensorflow.hooks.seeding import mix
 from gradsleuth.records import store
 
+RECORDS = ['{"key":"a","x":1}', '{"key":"b","x":2}']
 
-def test_a_shard_cut_at_any_byte_keeps_its_whole_records(tmp_path):
-    lines = b'{"key":"a","x":1}\n{"key":"b","x":2}\n'
+
+def written_shard(folder):
+    writer = store.ShardWriter(folder, "runs")
+    for record in RECORDS:
+        writer.add_record(record)
+    (shard,) = folder.glob("*.runs.jsonl")
+    return shard
+
+
+def records_in(folder):
+    return [line.decode().strip() for _, line in store.stored_lines(folder, "runs")]
+
+
+@pytest.mark.parametrize("with_checksums", [True, False])
+def test_a_shard_cut_at_any_byte_keeps_its_whole_records(tmp_path, with_checksums):
+    shard = written_shard(tmp_path)
+    lines = shard.read_bytes() if with_checksums else "".join(f"{record}\n" for record in RECORDS).encode()
+    for cut in range(len(lines) + 1):
+        shard.write_bytes(lines[:cut])
+        assert records_in(tmp_path) == RECORDS[: lines[:cut].count(b"\n")]
+
+
+def test_a_changed_value_loses_its_record_and_no_other(tmp_path):
+    shard = written_shard(tmp_path)
+    lines = shard.read_bytes()
+    for place in range(len(RECORDS[0]) - 1):
+        shard.write_bytes(lines[:place] + b"7" + lines[place + 1 :])
+        assert records_in(tmp_path) == RECORDS[1:]
+
+
+def test_blobs_cut_at_any_byte_keep_the_whole_ones(tmp_path):
     blobs = io.BytesIO()
     store.write_blob(blobs, "a", b"one\n")
     first = blobs.tell()
     store.write_blob(blobs, "b", b"two")
-    for cut in range(len(lines)):
-        (tmp_path / "0.runs.jsonl").write_bytes(lines[:cut])
-        assert [key for key, _ in store.stored_lines(tmp_path, "runs")] == ["a"] * (cut >= len(lines) / 2)
     for cut in range(blobs.tell()):
         (tmp_path / "0.tensors").write_bytes(blobs.getvalue()[:cut])
         assert (store.Blobs(tmp_path).get("a"), store.Blobs(tmp_path).get("b")) == (

@@ -27,12 +27,19 @@ def subject_of(loss, start=(1.0, 2.0)):
     return in_process.subject_of(program)
 
 
+def diagnosis_of(name, subject):
+    """A module that raises finds nothing and leaves a gap, which must not pass for either."""
+    diagnosis = diagnose.look_for(name, subject)
+    assert [entry.reason for entry in diagnosis.ledger if "own code failed" in entry.reason] == []
+    return diagnosis
+
+
 def found(name, subject):
-    return [(f.symptom, f.cause, f.severity) for f in diagnose.look_for(name, subject).findings]
+    return [(f.symptom, f.cause, f.severity) for f in diagnosis_of(name, subject).findings]
 
 
 def states(name, subject):
-    return {entry.state for entry in diagnose.look_for(name, subject).ledger}
+    return {entry.state for entry in diagnosis_of(name, subject).ledger}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +56,8 @@ def states(name, subject):
 )
 def test_a_symptom_shows_in_its_function_and_not_in_a_healthy_one(symptom, cause, loss):
     assert found(symptom, subject_of(loss, (1.0, 2.7))) == [(symptom, cause, SYMPTOMS[symptom].severity)]
-    assert found(symptom, subject_of(tf.sin)) == []
+    healthy = subject_of(tf.sin)
+    assert found(symptom, healthy) == [] and "not_checked" not in states(symptom, healthy)
 
 
 def with_rows(subject, *rows):
