@@ -24,7 +24,7 @@ run: env
 
 # The unit tests and a few whole runs. SLOW=1 is all that CI runs, and SLOW=all adds what CI has no time for.
 test: env
-	$(BIN)/pytest -n 2 --dist loadgroup $(if $(filter all,$(SLOW)),,-m "not $(if $(SLOW),large,slow)")
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(if $(filter all,$(SLOW)),,-m "not $(if $(SLOW),large,slow)")
 
 lint: env
 	$(BIN)/ruff check .

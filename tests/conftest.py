@@ -10,6 +10,14 @@ settings.load_profile("seeded")
 
 os.environ["VIRTUAL_ENV"] = sys.prefix  # Scripts run in this Python, whichever environment is active.
 END_TO_END = Path(__file__).parent / "e2e"
+# These groups start first, so that no worker is left alone with a long one at the end.
+LONGEST = ("cases_", "test_versions", "test_resume", "test_shipped_scenarios", "test_compare", "test_slurm")
+
+
+def _turn_of(item):
+    (group,) = item.get_closest_marker("xdist_group").args
+    is_unit = not item.path.is_relative_to(END_TO_END)
+    return is_unit, not any(name in group for name in LONGEST), group
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,3 +28,4 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if not item.get_closest_marker("xdist_group"):  # A module's tests share its studies, so they share a worker.
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+    items.sort(key=_turn_of)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import GRADSLEUTH, ROOT, Results, check, command, write
+from tests.support import GRADSLEUTH, ROOT, Results, check, command, in_process, write
 
 PAIRS = ROOT / "tests" / "cases" / "pairs"
 LEAN = (
@@ -92,6 +92,6 @@ def test_diff_pairs_a_renamed_script_and_explains_its_drift(tmp_path):
     write(tmp_path, {"train.py": STEP, "port.py": STEP.replace("a + float", "a - float")})
     for name in ("train", "port"):
         check(tmp_path, f"{name}.py", "--", "1", config=LEAN, out=name)
-    process = command(GRADSLEUTH, "diff", "train", "port", cwd=tmp_path)
+    process = in_process("diff", "train", "port", cwd=tmp_path)
     assert process.returncode == 0 and "parts from the old run at step 2, in the forward pass" in process.stdout
     assert "first at Sub where the reference has AddV2" in process.stdout and "port.py:7" in process.stdout

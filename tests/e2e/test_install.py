@@ -10,9 +10,9 @@ from gradsleuth.scheduling.environments import CURRENT_PYTHON
 from tests.support import CASES, MINIMAL, NO_CONTROL, ROOT, check, command
 
 UV = Path(sys.executable).with_name("uv")
-# No environment is active.
-BARE = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
-BARE.pop(CURRENT_PYTHON, None)
+# No environment is active. And uv compiles nothing, so each process would, unless the first may keep its bytecode.
+UNSET = ("VIRTUAL_ENV", "CONDA_PREFIX", CURRENT_PYTHON, "PYTHONDONTWRITEBYTECODE")
+BARE = {name: value for name, value in os.environ.items() if name not in UNSET}
 
 
 def uv(*words):

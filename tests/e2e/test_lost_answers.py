@@ -18,6 +18,8 @@ from gradsleuth.scheduling import invalidation
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
 from tests.support import write_scenario
 
+pytestmark = pytest.mark.quick
+
 LOOP = """
 import numpy as np
 import tensorflow as tf

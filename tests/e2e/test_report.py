@@ -6,7 +6,16 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import CASES, GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, check, command, write, write_scenario
+from tests.support import (
+    CASES,
+    MINIMAL,
+    NO_CONTROL,
+    SQUARE,
+    check,
+    in_process,
+    write,
+    write_scenario,
+)
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
 ATTACK = f"=cmd|{MARKUP}"
@@ -168,13 +177,13 @@ def test_diff(results, visit):
     }
     write(folder / "s", edited)
     check(folder, "s", config=CONFIG.replace("[as_written, xla]", "as_written"), out="later")
-    process = command(GRADSLEUTH, "diff", "out", "later", cwd=folder)
+    process = in_process("diff", "out", "later", cwd=folder)
     assert process.returncode == 1
     assert "Faults: 1 new, 1 fixed, 1 unchanged." in process.stdout
     assert "moved most, by 33%" in process.stdout and "they ran on one side only" in process.stdout
     page = visit(folder / "later" / "diff.html")
     expect(page.locator(".finding.fault")).to_contain_text("tf.sqrt(w - 1)")
     expect(page.locator("main")).to_contain_text(MARKUP)
-    same = command(GRADSLEUTH, "diff", "later", "later", cwd=folder)
+    same = in_process("diff", "later", "later", cwd=folder)
     assert (same.returncode, "0 new, 0 fixed, 2 unchanged. Gradients drifted in 0 scripts" in same.stdout) == (0, True)
-    assert command(GRADSLEUTH, "diff", "out", "later", "--out", "study.yaml", cwd=folder).returncode == 2
+    assert in_process("diff", "out", "later", "--out", "study.yaml", cwd=folder).returncode == 2

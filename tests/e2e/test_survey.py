@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gradsleuth.results.findings import Findings
-from tests.support import GRADSLEUTH, Results, command
+from tests.support import GRADSLEUTH, Results, command, in_process
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,8 @@ def test_diff_lists_what_broke_and_what_was_fixed(results, tmp_path):
     findings = Findings.model_validate_json((mended.folder / "findings.json").read_bytes())
     findings.scripts[0].findings = [f for f in findings.scripts[0].findings if "zeros" not in f.message]
     (mended.folder / "findings.json").write_text(findings.model_dump_json())
-    broke = command(GRADSLEUTH, "diff", mended.folder, results.folder, cwd=tmp_path)
-    fixed = command(GRADSLEUTH, "diff", results.folder, mended.folder, cwd=tmp_path)
+    broke = in_process("diff", mended.folder, results.folder, cwd=tmp_path)
+    fixed = in_process("diff", results.folder, mended.folder, cwd=tmp_path)
     assert (broke.returncode, "new  the gradient of Xdivy is wrong (input: zeros)" in broke.stdout) == (1, True)
     assert (fixed.returncode, "0 new, 1 fixed" in fixed.stdout, "Tanh" in fixed.stdout) == (0, True, False)
 
@@ -64,5 +64,5 @@ def test_a_fault_of_an_op_that_was_not_surveyed_before_is_not_new(results, tmp_p
     findings = Findings.model_validate_json((fewer / "findings.json").read_bytes())
     findings.scripts = [script for script in findings.scripts if script.variant != "Xdivy"]
     (fewer / "findings.json").write_text(findings.model_dump_json())
-    process = command(GRADSLEUTH, "diff", fewer, results.folder, cwd=tmp_path)
+    process = in_process("diff", fewer, results.folder, cwd=tmp_path)
     assert process.returncode == 0 and "it is only in the new survey" in process.stdout
