@@ -1,5 +1,6 @@
 """Does the runs of a study with the real worker, but without Snakemake, the diagnosis or the control runs."""
 
+import contextlib
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ class Done:
     outcome: invalidation.Invalidation
 
 
-def run(top, target, launch="", config="start: cold", machine=None, **variables):
+@contextlib.contextmanager
+def started(top, target, launch="", config="start: cold", machine=None, **variables):
     """`top` holds all: the project, the results, a home and the temporary files. Cold runs need no TensorFlow."""
     for folder in ("home", "tmp"):
         (top / folder).mkdir(exist_ok=True)
@@ -39,7 +41,14 @@ def run(top, target, launch="", config="start: cold", machine=None, **variables)
         if machine:
             machines.hand_over(top, machine[0])
         words = [sys.executable, LAUNCHER, "run", file, plan.runs[0].job, file.with_name("done"), "2", "1"]
-        job = subprocess.run([*(machines.prefix(*machine) if machine else []), *words], cwd=top, capture_output=True)
-    assert job.returncode == 0, job.stderr.decode()
+        words = [*(machines.prefix(*machine) if machine else []), *words]
+        with subprocess.Popen(words, cwd=top, stderr=subprocess.PIPE, start_new_session=True) as job:
+            yield job, file, done
+
+
+def run(top, *args, **kwargs):
+    with started(top, *args, **kwargs) as (job, file, done):
+        errors = job.communicate()[1]
+    assert job.returncode == 0, errors.decode()
     assert list((top / "tmp").iterdir()) == []
     return Done({variant: rows[0].run for variant, rows in StoredScenario(file).rows.items()}, done)

@@ -41,16 +41,37 @@ def test_scripts_print_what_they_print_under_python(tmp_path):
     assert {name: (run.outcome, run.output) for name, run in runs.items()} == plain
 
 
+@pytest.mark.parametrize("kernel", ["overlay", "landlock"])
+def test_a_script_works_in_the_folder_of_the_command(tmp_path, kernel):
+    script = """
+        import os, shutil, sys
+        import helper
+        shutil.rmtree("logs")
+        print(open(sys.argv[1]).read(), os.path.relpath(__file__), helper.NAME)
+    """
+    files = {"p/config.json": "outer", "p/src/config.json": "inner", "p/logs/old": "", "p/src/logs/old": ""}
+    write(tmp_path, files | {"p/src/train.py": script, "p/src/helper.py": "NAME = 'beside'", "p/helper.py": ""})
+
+    def output(workdir):
+        config = f"start: cold\nargs: config.json\n{workdir}"
+        return jobs.run(tmp_path, "p/src/train.py", "p", config, ("user", kernel)).runs["train"].output
+
+    assert output("") == "outer src/train.py beside\n"
+    assert output("workdir: script") == "inner train.py beside\n"
+    assert (tmp_path / "p/logs/old").exists()
+
+
 def test_a_notebooks_shell_does_nothing(tmp_path):
-    marker = tmp_path / "home" / "ran"
+    marker = tmp_path / "home" / ".cache" / "ran"  # A write there would be real.
     cells = [
         f"files = !touch {marker}",
         f"get_ipython().system('touch {marker}')",
-        "display(files, '__file__' in dir())",
+        "display(files, '__file__' in dir(), open('beside.txt').read())",
     ]
     write(tmp_path, {"a/b/c/n.ipynb": notebook_of(*cells, "import asyncio\nprint(await asyncio.sleep(0, 'awaited'))")})
+    write(tmp_path, {"a/b/c/beside.txt": "own folder"})
     run = jobs.run(tmp_path, "a/b/c/n.ipynb", "a").runs["n"]
-    assert (run.outcome, run.output, marker.exists()) == ("ok", "[]\nFalse\nawaited\n", False)
+    assert (run.outcome, run.output, marker.exists()) == ("ok", "[]\nFalse\nown folder\nawaited\n", False)
 
 
 LATE = """

@@ -1,11 +1,14 @@
 """A run that goes wrong gets its outcome and reason, and harms no other."""
 
 import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import MINIMAL, NO_CONTROL, SQUARE, check, write_scenario
+from tests import jobs
+from tests.support import MINIMAL, NO_CONTROL, SQUARE, check, write, write_scenario
 
 # None of these imports TensorFlow, so that a short time limit is no race with the import.
 TROUBLES = {
@@ -47,15 +50,46 @@ def test_no_gradient_is_never_a_pass(results):
     assert "Traceback" not in results.process.stdout + results.process.stderr
 
 
-def test_no_process_is_left(results):
+def processes_started_by(folder):
     def environment(process):
         try:
             return (process / "environ").read_bytes()
         except OSError:
             return b""
 
-    mark = f"STARTED_BY={results.folder.parent}".encode()
-    assert [process for process in Path("/proc").glob("[0-9]*") if mark in environment(process)] == []
+    mark = f"STARTED_BY={folder}".encode()
+    return [int(process.name) for process in Path("/proc").glob("[0-9]*") if mark in environment(process)]
+
+
+def test_no_process_is_left(results):
+    assert processes_started_by(results.folder.parent) == []
+
+
+LITTERS_AND_WAITS = """
+    import os, subprocess, time
+    subprocess.Popen(["sleep", "60"], start_new_session=True)
+    subprocess.run("sleep 60 &", shell=True)
+    open(os.path.expanduser("~/.cache/started"), "w").close()
+    time.sleep(60)
+"""
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize("kernel", ["overlay", "landlock"])
+def test_no_subprocess_outlives_a_killed_worker(tmp_path, kernel):
+    """The worker's processes share a group, so the kill leaves none of them to clean up."""
+    write(tmp_path, {"train.py": LITTERS_AND_WAITS})
+    with jobs.started(tmp_path, "train.py", machine=("user", kernel), STARTED_BY=str(tmp_path)) as (job, _, _):
+        wait_until((tmp_path / "home/.cache/started").exists)
+        assert len(processes_started_by(tmp_path)) >= 5
+        os.killpg(job.pid, signal.SIGKILL)
+    wait_until(lambda: processes_started_by(tmp_path) == [])
 
 
 def test_a_flood_is_cut_and_says_so(results):
@@ -63,6 +97,7 @@ def test_a_flood_is_cut_and_says_so(results):
     assert sum(shard.stat().st_size for shard in results.folder.rglob("*.jsonl")) < 100_000
 
 
+@pytest.mark.slow
 def test_what_was_seen_before_a_crash_is_kept(tmp_path):
     write_scenario(tmp_path / "s", {"crashes": SQUARE + "import ctypes; ctypes.string_at(0)"})
     results = check(tmp_path, "s", config=MINIMAL.replace("device: cpu", "device: [cpu, gpu:none-such]") + NO_CONTROL)

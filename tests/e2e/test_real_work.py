@@ -7,6 +7,8 @@ import pytest
 
 from tests.support import MINIMAL, NO_CONTROL, check, write, write_scenario
 
+pytestmark = pytest.mark.slow
+
 LARGE = b"x" * 400_000
 PROJECT = {
     "my project/train.py": """
@@ -94,7 +96,8 @@ def project(tmp_path_factory):
     cells = [{"cell_type": kind, "source": source, "metadata": {}} for kind, source in CELLS]
     write(folder, {"issue.ipynb": json.dumps({"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": cells})})
     before = contents(folder)
-    return check(folder, "my project/train.py", "issue.ipynb", "--", "--data", "data/rows.csv"), before
+    words = "my project/train.py", "issue.ipynb", "--", "--data", "data/rows.csv"
+    return check(folder, *words, config=MINIMAL + NO_CONTROL + "workdir: script"), before
 
 
 def test_a_finding_may_point_into_a_package(project):

@@ -16,7 +16,7 @@ READERS = {
     "misses": ("open('missing.csv')", f"{HERE}/missing.csv"),
     "asks": ("os.path.exists('../optional.csv')", "repo/a/optional.csv"),
     "lists": ("os.listdir('images')", f"{HERE}/images/new.png"),
-    "from_launch": ("open('launch.csv')", "repo/launch.csv"),
+    "from_home": ("open(os.path.expanduser('~/resume'))", "home/resume"),
     "in_c": ("import ctypes; ctypes.CDLL(None).fopen(b'in_c.csv', b'r')", f"{HERE}/in_c.csv"),
     "subprocess": ("os.system('cat piped.csv')", f"{HERE}/piped.csv"),
     "on_path": ("import library", "elsewhere/library.py"),
@@ -34,7 +34,7 @@ FILES = [f"{HERE}/{name}" for name in ("opened.csv", "in_c.csv", "piped.csv", "i
 
 @pytest.fixture
 def project(tmp_path):
-    write(tmp_path, dict.fromkeys([*FILES, "repo/launch.csv", "elsewhere/library.py"], "1"))
+    write(tmp_path, dict.fromkeys([*FILES, "home/resume", "elsewhere/library.py"], "1"))
     scripts = {name: text for name, (text, _) in READERS.items()} | OTHERS
     write_scenario(tmp_path / HERE, {name: f"import os\n{text}" for name, text in scripts.items()})
     return tmp_path
@@ -46,11 +46,13 @@ def runner(top, kernel):
 
     def ran(**variables):
         variables = {"SECRET_RATE": "hunter2", "PYTHONPATH": str(top / "elsewhere")} | variables
-        done = jobs.run(top, HERE, "repo", machine=(user, kernel), **variables)
+        done = jobs.run(
+            top, HERE, "repo", config="start: cold\nconfine: where_possible", machine=(user, kernel), **variables
+        )
         new = {name for name, run in done.runs.items() if keys.get(name) != run.key}
         keys.update({name: run.key for name, run in done.runs.items()})
         assert done.outcome.reused == len(keys) - len(new)
-        return new, done.upkeep.lines
+        return new, done.outcome.lines
 
     assert len(ran()[0]) == len(READERS | OTHERS)
     return ran
@@ -83,7 +85,7 @@ def test_an_equal_script_in_another_folder_is_another_script(tmp_path):
     write(
         tmp_path / "a/b", {"exp1/train.py": script, "exp1/data.csv": "1", "exp2/train.py": script, "exp2/data.csv": "2"}
     )
-    reasons = [jobs.run(tmp_path, f"a/b/exp{n}/train.py", "a").runs["train"].reason for n in (1, 2, 1)]
+    reasons = [jobs.run(tmp_path, f"a/b/exp{n}/train.py", f"a/b/exp{n}").runs["train"].reason for n in (1, 2, 1)]
     assert reasons == ["ValueError: 1", "ValueError: 2", "ValueError: 1"]
 
 
@@ -92,9 +94,9 @@ def test_a_large_file_replaced_with_its_size_and_time_kept_has_changed(tmp_path)
         tmp_path / "a/b/c", {"t.py": "raise ValueError(open('x').read(1))", "x": "1" * 2**21, "y": "2" * 2**21}
     )
     shutil.copystat(folder / "x", folder / "y")
-    assert jobs.run(tmp_path, "a/b/c/t.py", "a").runs["t"].reason == "ValueError: 1"
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a/b/c").runs["t"].reason == "ValueError: 1"
     shutil.copy2(folder / "y", folder / "x")
-    assert jobs.run(tmp_path, "a/b/c/t.py", "a").runs["t"].reason == "ValueError: 2"
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a/b/c").runs["t"].reason == "ValueError: 2"
 
 
 def test_our_own_failure_is_not_the_scripts_and_is_tried_again(tmp_path):
@@ -121,8 +123,8 @@ def test_the_files_that_tensorflow_reads_count(tmp_path):
     folder = write(tmp_path / "a/b/c", {"t.py": script})
     for files, expected in [({"data/a.txt": "1"}, [1]), ({"data/a.txt": "2"}, [2]), ({"data/b.txt": "3"}, [2, 3])]:
         write(folder, files)
-        assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").runs["t"].reason == f"ValueError: {expected}"
-    assert jobs.run(tmp_path, "a/b/c/t.py", "a", config="").outcome.reused == 1
+        assert jobs.run(tmp_path, "a/b/c/t.py", "a/b/c", config="").runs["t"].reason == f"ValueError: {expected}"
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a/b/c", config="").outcome.reused == 1
 
 
 def test_a_folder_too_large_to_list_again_is_judged_by_its_times(tmp_path):
@@ -136,6 +138,6 @@ def test_a_folder_too_large_to_list_again_is_judged_by_its_times(tmp_path):
 
 def test_the_settings_of_keras_count_though_the_worker_reads_them(tmp_path):
     write(tmp_path, {"a/b/c/t.py": "", "home/.keras/keras.json": "{}"})
-    jobs.run(tmp_path, "a/b/c/t.py", "a")
+    jobs.run(tmp_path, "a/b/c/t.py", "a/b/c")
     write(tmp_path, {"home/.keras/keras.json": '{"floatx": "float64"}'})
-    assert jobs.run(tmp_path, "a/b/c/t.py", "a").upkeep.lines[0].endswith("keras.json has changed.")
+    assert jobs.run(tmp_path, "a/b/c/t.py", "a/b/c").outcome.lines[0].endswith("keras.json has changed.")

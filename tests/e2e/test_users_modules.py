@@ -1,6 +1,8 @@
 """A module of the user's is theirs wherever it lies."""
 
-from tests.support import check, write
+import pytest
+
+from tests.support import MINIMAL, NO_CONTROL, check, write
 
 OPS = """
 import tensorflow as tf
@@ -31,9 +33,10 @@ ops.train(w, 1, ops.floored)
 """
 
 
+@pytest.mark.slow
 def test_a_module_above_the_script_gives_its_line_its_ignore_and_its_loops(tmp_path):
     write(tmp_path, {"lib/ops.py": OPS, "tests/check.py": SCRIPT})
-    results = check(tmp_path, "tests/check.py", "--max-steps", "3")
+    results = check(tmp_path, "tests/check.py", "--max-steps", "3", config=MINIMAL + NO_CONTROL)
     (finding,) = results.findings("check", severity="fault")
     assert (finding["file"], finding["line"], finding["code"]) == ("../lib/ops.py", 4, "return tf.round(w)")
     script = results.script("check")

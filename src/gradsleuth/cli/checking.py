@@ -51,10 +51,11 @@ def run(options: Options, document: Document | None = None) -> int:
     command = _snakemake(study, profile, on_cluster, options.cores)
     if on_cluster:
         snakemake_jobs.require_acceptance(study)
+    warnings = [] if on_cluster else protection.require(study)
     folder.claim()
     for line in invalidation.prepare(study, options.fresh).lines:
         print(line, flush=True)
-    for line in protection.warnings(study) + snakemake_jobs.unused_cards(study):
+    for line in warnings + snakemake_jobs.unused_cards(study):
         print(line, file=sys.stderr)
     write_atomically(folder.data / "config.yaml", _portable(study))
     scratch.remove(folder.data / _SNAKEMAKES_TEMPORARY)

@@ -246,8 +246,3 @@ class ImportsWith(Record):
     """The variables that are set when the script imports TensorFlow. A fork that lacks one says so, and ends."""
 
     variables: dict[str, str]
-
-
-@dataclass
-class NeedsMirror(Record):
-    """The run did something that its overlay cannot. It says so, and ends."""

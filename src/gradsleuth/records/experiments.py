@@ -173,7 +173,6 @@ class Launch(Record):
     experiment: Examine | Rerun | Reproduce | None = None
     variables: dict[str, str] = field(default_factory=dict)
     pin_entropy: bool = False  # Also seed generators that the seed axis does not reach.
-    with_overlays: bool = True
     workarounds: Workarounds = field(default_factory=Workarounds)
     is_control: bool = False  # The cold run of a study whose other runs are forks.
     overrides: list[WeightOverride] = field(default_factory=list)

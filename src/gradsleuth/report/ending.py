@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from gradsleuth.config.errors import InputError
 from gradsleuth.records import secrets
-from gradsleuth.scheduling import snakemake_jobs
+from gradsleuth.scheduling import protection, snakemake_jobs
 from gradsleuth.scheduling.folder import ResultFolder
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Study
 
@@ -24,10 +24,15 @@ def refuse(error: InputError) -> NoReturn:
 
 
 def refuse_unless_accepted(study: Study) -> None:
-    """`gradsleuth check` has asked SLURM already."""
+    """`gradsleuth check` has asked already: SLURM for its jobs, or this machine for its sandbox."""
+    if LAUNCH_FOLDER in os.environ:
+        return
     try:
-        if study.execution().cluster and LAUNCH_FOLDER not in os.environ:
+        if study.execution().cluster:
             snakemake_jobs.require_acceptance(study)
+        else:
+            for line in protection.require(study):
+                print(line, file=sys.stderr)
     except InputError as error:
         refuse(error)
 

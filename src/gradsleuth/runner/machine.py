@@ -7,9 +7,11 @@ import ctypes
 import os
 import platform
 import re
+import signal
 import socket
 import sys
 from pathlib import Path
+from typing import Container
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -48,6 +50,30 @@ def end_with_parent(signal_number: int) -> None:
 
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def kill_children(sparing: Container[int] = ()) -> None:
+    """And so all descendants, which become ours as their parents end."""
+    while True:
+        doomed = [pid for pid in _own_children() if pid not in sparing]
+        if not doomed:
+            return
+        for pid in doomed:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+def _own_children() -> list[int]:
+    me = os.getpid()
+    with contextlib.suppress(OSError):
+        return [int(pid) for pid in Path(f"/proc/{me}/task/{me}/children").read_text().split()]
+    children = []  # Kernels can be built without that file.
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == me:
+                children.append(int(stat.parent.name))
+    return children
 
 
 def slurm_job() -> str:

@@ -12,7 +12,7 @@ from gradsleuth.config import schema, slurm
 from gradsleuth.config.axes import device_kind
 from gradsleuth.config.errors import InputError
 from gradsleuth.runner import gpu_inventory
-from gradsleuth.scheduling import environments, invalidation, protection, receipts
+from gradsleuth.scheduling import environments, invalidation, receipts
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Execution, Place, Study
 
 LAUNCHER = environments.PACKAGE / "runner" / "launch.py"
@@ -50,7 +50,7 @@ def study_of(workflow: Any) -> Study:
         else:
             study.folder.claim()
             if LAUNCH_FOLDER not in os.environ:  # `gradsleuth check` has done this.
-                for line in invalidation.prepare(study).lines + protection.warnings(study) + unused_cards(study):
+                for line in invalidation.prepare(study).lines + unused_cards(study):
                     print(line, file=sys.stderr)
     return study
 

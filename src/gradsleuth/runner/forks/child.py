@@ -21,7 +21,6 @@ from ...records import (
     Ending,
     ImportsWith,
     LeftOut,
-    NeedsMirror,
     Setting,
     from_tagged,
     secrets,
@@ -30,10 +29,11 @@ from ...records import (
 )
 from ...records.experiments import Launch, Reproduce
 from .. import imports
-from ..reads import reading, seccomp
+from ..reads import reading
 from ..reads.read_log import ReadLog
-from ..reads.supervisor import Supervisor
+from ..sandbox import abilities
 from ..sandbox.confinement import Sandbox
+from ..supervisor import Supervisor
 from . import journal, main_module, spawned
 from .journal import DISK_TROUBLE, JournalFile
 
@@ -54,9 +54,7 @@ def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, ba
     """Turn a fresh fork of the worker into the run. `base` is the environment before any import."""
     variables = {**_variables_for(launch.setting), **launch.variables}
     if isinstance(launch.experiment, Reproduce):
-        os.chdir(folder)
-        Path("reproducer.py").write_text(launch.experiment.code)
-        os.execve(sys.executable, [sys.executable, "reproducer.py"], {**base, **variables})
+        Child(launch, folder).reproduce(launch.experiment.code, {**base, **variables})
     if launch.cold or preloaded is None or not preloaded.forkable or main_module.hidden_modules(launch.script):
         (folder / _LAUNCH_FILE).write_text(to_tagged(launch))
         os.execve(sys.executable, [sys.executable, _LAUNCHER, "cold", str(folder)], {**base, **variables})
@@ -82,19 +80,31 @@ def scout(launch: Launch, folder: Path) -> None:
 
 
 class Child:
+    """Making one puts this process under a supervisor and into its sandbox. `execute` then runs the script.
+
+    All that the run has to say goes into its journal, and the last entry is how it ended.
+    """
+
     def __init__(self, launch: Launch, folder: Path) -> None:
         launch.script = secrets.revealed(launch.script)
-        self.launch = launch
+        self.launch, script = launch, launch.script
+        self._scratch = folder
+        refusal = abilities.why_not_to_start(script.confine, script.network)
+        if refusal:  # "missing", so that another node may do the run.
+            JournalFile(folder, lambda _: None).end(Ending("missing", refusal))
+        self.sandbox = Sandbox(script, folder, launch.workarounds)
+        observers = self.sandbox.observers()
         # Experiments are stored under the keys of the runs, so only runs need to log what they read.
-        self.reads = ReadLog(launch.script, folder) if launch.setting and not launch.experiment else None
-        # A control repeats a fork that is supervised. Supervising its import of TensorFlow would cost a second.
-        supervised = seccomp.may_work() and not launch.is_control
-        self._supervisor = Supervisor(self.reads) if self.reads and supervised else None
+        self.reads = ReadLog(script, folder) if launch.setting and not launch.experiment else None
+        # A control repeats a fork whose reads are logged. Hearing its import of TensorFlow would cost a second.
+        self._kernel_logs_reads = abilities.here().listener and not launch.is_control
+        if self.reads and self._kernel_logs_reads:
+            observers.insert(0, self.reads)
+        self._supervisor = Supervisor(observers)
         self.hooks = Hooks()
         self.journal = JournalFile(folder, self._before_end)
-        self.sandbox = sandbox = Sandbox(launch.script, folder, launch.with_overlays)
-        root = sandbox.mirror.root if sandbox.mirror else sandbox.folder
-        self.sites = Sites(root, sandbox.folder, Path(launch.script.path).parent)
+        self.sandbox.enter()
+        self.sites = Sites(self.sandbox.mirror.root, self.sandbox.folder, Path(script.path).parent)
         self._thread_error: BaseException | None = None
         gaps.report_to(self.journal, self.hooks)
 
@@ -111,6 +121,13 @@ class Child:
         if preloaded:  # Last, or the imports of our own hooks would pass for the script's.
             imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
         self.execute()
+
+    def reproduce(self, code: str, variables: dict[str, str]) -> NoReturn:
+        """Run the code in a plain Python, with none of our hooks."""
+        self._supervisor.start()
+        os.chdir(self._scratch)
+        Path("reproducer.py").write_text(code)
+        os.execve(sys.executable, [sys.executable, "reproducer.py"], {**variables, "TMPDIR": str(self._scratch)})
 
     def end_at_the_import(self) -> NoReturn:
         self.journal.add(ImportsWith(imports.import_time_variables()))
@@ -132,7 +149,7 @@ class Child:
         module = main_module.begin(script, folder)
         loops.sources.update({os.path.normpath(folder / name): text for name, text in script.files.items()})
         loops.install(self.hooks, self.sites.is_users)
-        spawned.report_to(self.journal.path)
+        spawned.report_to(self.journal.path, folder)
         try:
             main_module.execute(script, folder, module)
         except SystemExit as stop:
@@ -155,12 +172,14 @@ class Child:
         self.sandbox.move_in(self.hooks)
         if self.reads:
             reading.log_earlier_reads(self.reads)
-            if not (self._supervisor and self._supervisor.start()):
+        self._supervisor.start()
+        if self.reads:
+            if not self._kernel_logs_reads:
                 reading.log_pythons_opens(self.hooks, self.reads)
                 if not self.launch.is_control:
                     self.reads.cannot_see_all()
             reading.log_variables(self.hooks, self.reads)
-        reading.follow_imports(self.reads, self.sandbox.cover_import_path)
+            reading.follow_imports(self.reads)
 
         def thread_failed(original: Wrapper, failure: Any) -> None:
             if not isinstance(failure.exc_value, SystemExit):
@@ -174,16 +193,19 @@ class Child:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             os._exit(DISK_TROUBLE)
         outcome, reason = _explain(error)
-        if self.sandbox.refused(error):
-            if self.sandbox.mirror_may_help:
-                self.journal.add(NeedsMirror())
-            reason = f"gradsleuth may have refused a write, to protect your files (see `writable`): {reason}"
-        self.journal.end(Ending(outcome, reason.replace(f"{self.sandbox.folder}{os.sep}", "")))
+        self.sandbox.note_failure(error)
+        reason = reason.replace(f"{self.sandbox.folder}{os.sep}", "").replace(str(self.sandbox.mirror.root), "")
+        self.journal.end(Ending(outcome, reason))
 
     def _before_end(self, ending: Ending) -> None:
+        lacking = abilities.left_out(self.launch.script.confine, self.launch.script.network)
+        if ending.outcome == "error":
+            ending.reason = self.sandbox.refusals.explain(ending.reason)
+        else:
+            lacking += self.sandbox.refusals.left_out()
         self.hooks.publish(RunEnding(ending))
-        for folder in self.sandbox.unprotected:
-            self.journal.add(LeftOut(f"the protection of {folder}, which the machine did not allow"))
+        for what in lacking:
+            self.journal.add(LeftOut(what))
 
 
 def _resume_collecting() -> None:

@@ -13,13 +13,14 @@ import warnings
 from pathlib import Path
 from typing import Callable, Iterator
 
-from ...records import ImportsWith, NeedsMirror
-from ...records.experiments import Launch
-from .. import imports, machine, scratch, zones
-from ..sandbox import overlay
+from ...records import ImportsWith
+from ...records.experiments import Launch, Workarounds
+from .. import imports, machine, scratch
+from ..sandbox import abilities, namespaces
+from ..sandbox.refusals import Refusals
 from . import child
 from .journal import Exit
-from .pool import Pool, kill_children
+from .pool import Pool
 
 _SET_BY_SNAKEMAKE = ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")
 _SCOUT_SECONDS = 60.0
@@ -49,7 +50,7 @@ def _end_on_signals(folder: Path) -> None:
     owner = os.getpid()
 
     def end(number: int, _: object) -> None:
-        kill_children()
+        machine.kill_children()
         if os.getpid() == owner:
             scratch.remove(folder)
         os._exit(128 + number)
@@ -74,15 +75,19 @@ def scout(launch: Launch, folder: Path) -> dict[str, str]:
 
 
 class Forks(Pool):
-    """Its children start cold until `preload` has been called."""
+    """Its children start cold until `preload` has been called.
+
+    A run that met a limit of its sandbox starts again with a workaround, which the script's later runs get at once.
+    """
 
     def __init__(self, slots: int, folder: Path, onednn: str, private_files: tuple[int, ...] = ()) -> None:
         super().__init__(slots, folder, self._become_the_run)
         if onednn != "default":
             os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1" if onednn == "on" else "0"
-        overlay.is_allowed()  # Asked once, while a fork is cheap.
+        abilities.here()  # Asked once, while a fork is cheap.
         self._base = dict(os.environ)
         self._private_files = private_files
+        self._workarounds: dict[tuple[str, str], Workarounds] = {}  # By a script's path and digest.
         self._preloaded: imports.Preloaded | None = None
 
     def preload(self, libraries: set[str], variables: dict[str, str], own_module: str) -> None:
@@ -95,15 +100,24 @@ class Forks(Pool):
         gc.enable()
 
     def start(self, launch: Launch, done: Callable[[Exit], None]) -> None:
+        script = launch.script.path, launch.script.digest
+        launch = dataclasses.replace(launch, workarounds=self._workarounds.get(script, launch.workarounds))
+        has_mounts = abilities.here().mounts and launch.script.confine != "off"
+        automounted = namespaces.automounted() if has_mounts else set()
+
         def again_if_needed(result: Exit) -> None:
+            failed = result.ending.outcome in ("error", "crashed")
+            workarounds = Refusals(result.folder).next_try(launch.workarounds, failed, result.output, has_mounts)
             if result.journal.last(ImportsWith):
                 self.start(dataclasses.replace(launch, cold=True), done)
-            elif result.journal.last(NeedsMirror):
-                self.start(dataclasses.replace(launch, with_overlays=False), done)
+            elif workarounds != launch.workarounds:
+                self._workarounds[script] = workarounds
+                self.start(launch, done)
+            elif failed and has_mounts and namespaces.automounted() - automounted:  # The run could not see that disk.
+                self.start(launch, done)
             else:
                 done(result)
 
-        zones.of_script(launch.script)  # The forks inherit its search for links.
         super().start(launch, again_if_needed)
 
     def _become_the_run(self, launch: Launch, folder: Path) -> None:

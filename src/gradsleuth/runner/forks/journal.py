@@ -15,6 +15,7 @@ from typing import Callable, Iterator, NoReturn
 
 from ...records import Ending, Gap, Record, from_tagged, own_failure, secrets, store, to_tagged
 from ...records.journal import Journal
+from ..sandbox.refusals import Refusals
 
 ENTRIES = "journal.jsonl"
 BLOBS = "journal.tensors"
@@ -117,6 +118,12 @@ class Exit:
         ending = self.journal.last(Ending)
         if ending:
             return ending
+        ending = self._from_status()
+        if ending.outcome != "ok":
+            ending.reason = Refusals(self.folder).explain(ending.reason)
+        return ending
+
+    def _from_status(self) -> Ending:
         if self.time_limit:
             reason = f"still running after {self.time_limit:g} s (`timeout`)"
             return Ending("timeout", reason, time_limit=self.time_limit)

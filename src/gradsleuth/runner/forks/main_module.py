@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import atexit
 import builtins
+import linecache
 import os
 import runpy
 import sys
@@ -50,6 +51,10 @@ def begin(script: Script, folder: Path) -> types.ModuleType:
         sys.path.insert(0, str(folder))
     elif is_notebook(script):
         sys.path.insert(0, str(folder))
+        text = script.files[
+            script.entry
+        ]  # AutoGraph needs it, and we write no file to a folder that is really writable.
+        linecache.cache[path] = (len(text), None, text.splitlines(True), path)
         vars(builtins).update(display=_display)
         vars(module).update(get_ipython=IdleShell, In=[""], Out={})
     else:

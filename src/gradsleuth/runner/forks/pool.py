@@ -12,10 +12,10 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable, Container
+from typing import Callable
 
 from ...records.experiments import Launch
-from .. import machine, scratch
+from .. import machine, scratch, zones
 from . import journal
 from .journal import DISK_TROUBLE, Exit
 
@@ -153,39 +153,14 @@ class Pool:
         if not child.folder.is_dir():  # Then what the run left there is gone, and its end says nothing.
             raise OSError(errno.ENOENT, "the scratch folder was removed during a run", str(self._scratch))
         limit = child.time_limit if child.timed_out else 0.0
-        child.done(
-            Exit(child.folder, journal.read(child.folder), status, limit, seconds, child.log.text(), child.log.cut)
-        )
+        output = child.log.text().replace(str(child.folder / zones.MIRROR), "")  # Shows the real paths.
+        child.done(Exit(child.folder, journal.read(child.folder), status, limit, seconds, output, child.log.cut))
         scratch.remove(child.folder)
 
     def _kill_orphans(self) -> None:
-        kill_children(sparing={child.pid for child in self._children})
-
-
-def kill_children(sparing: Container[int] = ()) -> None:
-    """And so all descendants, which become ours as their parents end."""
-    while True:
-        doomed = [pid for pid in _own_children() if pid not in sparing]
-        if not doomed:
-            return
-        for pid in doomed:
-            with contextlib.suppress(ProcessLookupError, ChildProcessError):
-                os.kill(pid, signal.SIGKILL)
-                os.waitpid(pid, 0)
+        machine.kill_children(sparing={child.pid for child in self._children})
 
 
 def _kill_group(pid: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
-
-
-def _own_children() -> list[int]:
-    me = os.getpid()
-    with contextlib.suppress(OSError):
-        return [int(pid) for pid in Path(f"/proc/{me}/task/{me}/children").read_text().split()]
-    children = []  # Kernels can be built without that file.
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == me:
-                children.append(int(stat.parent.name))
-    return children

@@ -91,9 +91,7 @@ def _record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) ->
         watched=journal.last(Watched),
     )
     if run.outcome not in ("ok", "skipped") or (planned.repeat == 0 and planned.setting["seed"] == "none"):
-        run.output = re.sub(
-            re.escape(str(result.folder)) + r'/files/(?:[^/"\n]+/){0,2}', "", without_log_noise(result.output)
-        )
+        run.output = without_log_noise(result.output)
     if result.output_cut:
         run.left_out.append("part of the output, past `max_log_bytes`")
     return run

@@ -8,11 +8,14 @@ import json
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import Iterator
 
 from ...records import Script, store
-from .. import stamps, zones
+from .. import seccomp, stamps, zones
 from ..libc import O_PATH
+from ..supervisor import Observer
 
 _FILE = "reads.jsonl"
 _MOST_HASHED_FILES = 200
@@ -23,18 +26,43 @@ _SYSTEM = re.compile(
 )
 
 
-class ReadLog:
+# The run looks these up to tell the supervisor that a thread is doing our work, and that it is back at the script's.
+_PAUSE, _RESUME = "/proc/gradsleuth/pause", "/proc/gradsleuth/resume"
+
+
+@contextlib.contextmanager
+def looking_away() -> Iterator[None]:
+    os.access(_PAUSE, os.F_OK)
+    try:
+        yield
+    finally:
+        os.access(_RESUME, os.F_OK)
+
+
+class ReadLog(Observer):
+    """The supervisor adds the paths that the kernel reports, and the run its variables and imports."""
+
+    kinds = seccomp.READS
+
     def __init__(self, script: Script, scratch: Path) -> None:
         self._file = (scratch / _FILE).open("ab", buffering=0)
         self._script = script
-        self._folder = os.path.dirname(script.path)
         self._scratch = f"{scratch}/"
-        self._mirror = f"{scratch}/files", os.path.normpath(os.path.join(self._folder, *[".."] * zones.PARENTS))
+        self._mirror = str(scratch / zones.MIRROR)
         self._caches = tuple(f"{folder}/" for folder in [*zones.caches(script), *script.writable])
         self._digests = json.loads(os.environ.get(stamps.DIGESTS, "{}"))
         self._noted: set[tuple[str, str]] = set()
         self._own: set[str] = set()  # What the run made itself.
         self._hashed = 0
+        self._paused: Counter[int] = Counter()  # By thread.
+
+    def hear(self, request: seccomp.Request) -> None:
+        if not request.paths:
+            self.cannot_see_all()
+        elif request.paths[0] in (_PAUSE, _RESUME):
+            self._paused[request.thread] += 1 if request.paths[0] == _PAUSE else -1
+        elif self._paused[request.thread] <= 0:
+            self.access(request.paths[0], request.flags)
 
     def variable(self, name: str) -> None:
         if (stamps.VARIABLE, name) not in self._noted:
@@ -42,11 +70,13 @@ class ReadLog:
 
     def cannot_see_all(self) -> None:
         """Then any file of the project may have been read."""
-        folder = Path(self._folder)
-        launch = [one for one in folder.parents if str(one) == self._script.launch_folder and one.parent != one]
-        top = str(min([folder, *launch, *zones.git_root(folder)]))
-        if (stamps.TREE, top) not in self._noted:
-            self._add(stamps.TREE, top, "")
+        folder = Path(self._script.path).parent
+        git_roots = [one for one in (folder, *folder.parents) if os.path.exists(one / ".git")]
+        for top in map(
+            str, zones.outermost({folder, Path(self._script.working_folder), *git_roots[:1]} - {zones.ROOT})
+        ):
+            if (stamps.TREE, top) not in self._noted:
+                self._add(stamps.TREE, top, "")
 
     def access(self, path: str, flags: int) -> None:
         """Call this before the access. `flags` are as for `open`."""
@@ -54,10 +84,12 @@ class ReadLog:
             self.variable("*")
         if "/../" not in path and zones.is_installed(path):  # Most are, so this comes first.
             return
-        if path.startswith(self._mirror[0]):
-            path = self._mirror[1] + path[len(self._mirror[0]) :]
+        if path.startswith(self._mirror):
+            path = path[len(self._mirror) :] or "/"
         path = os.path.realpath(path) if "/.." in path else os.path.normpath(path)
         if path.startswith(self._scratch) or _SYSTEM.match(path) or zones.is_installed(path) or path in self._own:
+            return
+        if self._scratch.startswith(f"{path}/") and flags & O_PATH:  # `realpath` passes the folders above a file there.
             return
         if flags & os.O_CREAT:
             self._note(stamps.LOOKED_UP, os.path.dirname(path))
@@ -80,12 +112,6 @@ class ReadLog:
             self._own.add(path)  # The run will download it.
             return
         self._add(kind, path, stamp)
-        launch = self._script.launch_folder
-        if stamp == stamps.MISSING and launch and path.startswith(f"{self._folder}/"):
-            linked = launch.rstrip("/") + path[len(self._folder) :]  # Names from there are seen in the script's folder.
-            if (kind, linked) not in self._noted:
-                self._noted.add((kind, linked))
-                self._add(kind, linked, stamps.of_path(kind, linked, with_content=True))
 
     def _add(self, kind: str, name: str, stamp: str) -> None:
         self._noted.add((kind, name))

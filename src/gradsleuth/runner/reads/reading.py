@@ -10,13 +10,12 @@ import sys
 import sysconfig
 from importlib import machinery
 from types import FrameType
-from typing import Any, Callable
+from typing import Any
 
 from ...backends.tensorflow.hooks.patching import Hooks, Wrapper
 from .. import imports, zones
 from ..libc import O_PATH
-from .read_log import ReadLog
-from .supervisor import looking_away
+from .read_log import ReadLog, looking_away
 
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<")
 _PROBE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -76,7 +75,7 @@ def log_pythons_opens(hooks: Hooks, log: ReadLog) -> None:
             log.access(os.path.abspath(os.fsdecode(args[0])), args[2])
 
     def opened(original: Wrapper, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        writes = os.O_WRONLY | os.O_CREAT | os.O_TRUNC * ("w" in mode)
+        writes = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if "w" in mode else 0)
         audit("open", (file, mode, os.O_RDONLY if "r" in mode else writes))
         return original(file, mode, *args, **kwargs)
 
@@ -87,7 +86,7 @@ def log_pythons_opens(hooks: Hooks, log: ReadLog) -> None:
             hooks.wrap(owner, "open")(opened)
 
 
-def follow_imports(log: ReadLog | None, new_folder: Callable[[str], None]) -> None:
+def follow_imports(log: ReadLog) -> None:
     """Python lists each folder that it imports from. A run depends only on the names that it looked for there."""
 
     class Finder(machinery.FileFinder):
@@ -95,18 +94,18 @@ def follow_imports(log: ReadLog | None, new_folder: Callable[[str], None]) -> No
             stem = os.path.join(os.path.abspath(self.path), fullname.rpartition(".")[2])
             with looking_away():
                 spec = super().find_spec(fullname, target)
-                if log:
-                    for path in (f"{stem}.py", f"{stem}/__init__.py", *([spec.origin] if spec and spec.origin else [])):
-                        log.access(path, os.O_RDONLY)
-                    if not spec or not spec.origin:
-                        log.access(stem, O_PATH)
+                for path in (f"{stem}.py", f"{stem}/__init__.py"):
+                    log.access(path, os.O_RDONLY)
+                if spec and spec.origin:
+                    log.access(spec.origin, os.O_RDONLY)
+                else:
+                    log.access(stem, O_PATH)
             return spec
 
     def finder_for(entry: str) -> Finder:
         with looking_away():
             if zones.is_installed(os.path.abspath(entry)) or not os.path.isdir(entry or os.curdir):
                 raise ImportError("not a folder of the user's")
-            new_folder(entry)
         return Finder(entry, *_LOADERS)
 
     sys.path_hooks.insert(0, finder_for)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Iterator
 
 from ...records import Run, digest_of, store, to_json
+from ..sandbox.refusals import NEEDS_NETWORK
 
 
 def reads_folder(scenario: Path, revision: str) -> Path:
@@ -45,5 +46,7 @@ def whole_runs(shards: Path, keys: set[str]) -> dict[str, Run]:
 
 
 def says_nothing_final(run: Run, timeout: float) -> bool:
-    """It was ended from outside, or we failed, or it may take longer now."""
+    """It was ended from outside, or we failed, or it may take longer now, or what it wanted may be in a cache now."""
+    if run.reason.startswith(NEEDS_NETWORK) and not run.time_limit:
+        return True
     return run.killed or run.outcome == "missing" or 0 < run.time_limit < timeout

@@ -1,120 +1,122 @@
-"""Keeps a run's writes away from the user's files, by the strongest means that this machine allows.
-
-An overlay redirects them. Where there can be none, Landlock refuses them, and the run works in a `Mirror`.
-"""
+"""Confines one run, by the strongest means that this machine allows."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from ...backends.tensorflow.hooks.patching import Hooks
+from ...backends.tensorflow.hooks import file_writes
+from ...backends.tensorflow.hooks.patching import Hooks, Wrapper
 from ...records import Script
+from ...records.experiments import Workarounds
 from .. import zones
-from ..stamps import entries_of
-from . import landlock, overlay
-from .mirror import Mirror, mentions, write_sources
-
-_OVERLAY_LIMITS = (errno.EXDEV, errno.EOVERFLOW)  # Renaming a folder, and changing what another owner or group has.
-_MOST_LAUNCH_LINKS = 1000
+from ..supervisor import Observer
+from . import abilities, landlock, namespaces, network, overlay, trackers
+from .mirror import Mirror, write_sources
+from .refusals import Refusals
 
 
 class Sandbox:
-    """Making one confines this process for good. It must have one thread."""
+    """Writes are real only in the scratch folder and in the folders of the allow-list.
 
-    def __init__(self, script: Script, scratch: Path, with_overlays: bool = True) -> None:
+    With a mount namespace, overlays send all others to the scratch folder. Otherwise Landlock refuses them. Where
+    writes to the script's own folders would be refused, the run works in a `Mirror` of those. The network is cut off
+    by a namespace, or else by the supervisor.
+
+    The steps are `observers` for the supervisor, then `enter`, and `move_in` just before the script starts.
+    """
+
+    def __init__(self, script: Script, scratch: Path, workarounds: Workarounds) -> None:
         self._script = script
         self._scratch = scratch
-        self._original = Path(script.path).parent
-        self._zones = {**zones.of_script(script), scratch: False}
-        self._may_mount = with_overlays and overlay.is_allowed()
-        self.overlaid: list[Path] = []
-        self.read_only: list[Path] = []
-        self.unprotected: list[Path] = []
-        if self._may_mount:
-            overlay.enter_namespace()
-        for folder in (folder for folder, protected in self._zones.items() if not protected):
-            with contextlib.suppress(OSError):  # The run could not make it for real.
+        self._workarounds = workarounds
+        self._can = can = abilities.here()
+        self._allowed = [*zones.allow_list(script), scratch]
+        self._confined = zones.ROOT not in self._allowed
+        self._has_mounts = self._confined and can.mounts
+        self._has_landlock = self._confined and not can.mounts and can.landlock > 0
+        self._protected = [folder for folder in zones.own_folders(script) if not zones.within(folder, *self._allowed)]
+        self.refusals = Refusals(scratch)
+        self.mirror = Mirror(scratch / zones.MIRROR, self._allowed)
+        self.folder = Path(script.path).parent  # The script's, as the run sees it.
+
+    def observers(self) -> list[Observer]:
+        observers: list[Observer] = []
+        if self._can.listener and self._has_landlock:
+            observers.append(landlock.WriteGuard(self._allowed, self.mirror, self.refusals))
+        if self._can.listener and not self._script.network:
+            observers.append(network.NetworkGuard(self.refusals, self._can.own_network))
+        return observers
+
+    def enter(self) -> None:
+        """Confine this process for good. It must have one thread."""
+        for folder in self._allowed:
+            with contextlib.suppress(OSError):  # The run could not make it either.
                 folder.mkdir(parents=True, exist_ok=True)
-        self._protect(sorted(self._zones))
-        in_place = any(zones.within(self._original, folder) for folder in self.overlaid)
-        self.mirror = None if in_place else Mirror(script, scratch, copy_small_files=bool(self.unprotected))
-        self.folder = self.mirror.folder if self.mirror else self._original
+        own_network = namespaces.NETWORK if self._can.own_network and not self._script.network else 0
+        if self._has_mounts:
+            self._enter_new_root(own_network)
+        elif own_network:
+            namespaces.enter(own_network)
+        if self._has_landlock:
+            landlock.allow_only(self._allowed)
+        if not self._has_mounts or self._workarounds.mirror or any(map(namespaces.is_read_only, self._protected)):
+            self.mirror.build(self._script, self._protected)
+            self.folder = self.mirror.stand_in(self.folder)
+        else:
+            write_sources(self._script, self.folder, self._allowed)
+
+    def _enter_new_root(self, own_network: int) -> None:
+        script = self._script
+        needed = [*self._protected, *overlay.likely_targets(script.working_folder, script.args)]
+        sockets = network.unix_sockets()  # Now, while they are in our network namespace.
+        namespaces.enter(namespaces.MOUNTS | own_network)
+        root = overlay.NewRoot(self._scratch, [*needed, *map(Path, self._workarounds.paths)])
+        for folder in filter(os.path.exists, self._allowed):
+            root.expose(folder)
+        for path in sockets:
+            with contextlib.suppress(OSError):  # It has gone, or is out of the run's reach too.
+                root.expose(path, path if script.network or network.is_system_service(str(path)) else Path(os.devnull))
+        root.enter()
 
     def move_in(self, hooks: Hooks) -> None:
-        """Make `folder` the working folder, with all that the script should find there."""
-        write_sources(self._script, self.folder)
-        self._link_launch_folder()
+        """Set the working folder, the variables and the hooks that the script runs with."""
         if "tensorflow_hub" in self._script.imports:
             os.environ["TFHUB_CACHE_DIR"] = zones.hub_cache()
-        temporary = self._scratch / "tmp"
-        temporary.mkdir()
-        os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
-        os.environ["PWD"] = str(self.folder)
-        os.chdir(self.folder)
-        if self.mirror:
+        (self._scratch / "tmp").mkdir()
+        os.environ["TMPDIR"] = tempfile.tempdir = str(self._scratch / "tmp")
+        os.environ["PWD"] = str(self.mirror.stand_in(zones.resolved(self._script.working_folder)))
+        os.chdir(os.environ["PWD"])
+        if self.mirror.folders:
+            os.environ["HOME"] = str(self.mirror.stand_in(zones.resolved(os.path.expanduser("~"))))
             self.mirror.guard_writes(hooks)
+        if self._confined and not self._workarounds.copy_large_files:
+            file_writes.open_large_files_read_only(hooks, self.refusals.opened_read_only)
+        if self._has_mounts:
+            self._watch_the_mounts_limits(hooks)
+        if not self._script.network:
+            trackers.take_offline(hooks)
+            network.note_host_names(hooks, self.refusals)
+            if not self._can.listener:
+                network.guard_pythons_sockets(hooks, self.refusals, self._can.own_network)
 
-    def cover_import_path(self, entry: str) -> None:
-        """For a folder that the script adds to `sys.path`."""
-        for folder in sorted(zones.of_import_path(entry)):
-            if not any(zones.within(folder, zone) for zone in self._zones):
-                self._zones[folder] = True
-                self._protect([zone for zone in sorted(self._zones) if zones.within(zone, folder)])
+    def _watch_the_mounts_limits(self, hooks: Hooks) -> None:
+        @hooks.wrap(os, "mkdir")
+        def _(original: Wrapper, *args: Any, **kwargs: Any) -> None:
+            """Scripts often ignore its errors, and then fail on the missing folder."""
+            try:
+                original(*args, **kwargs)
+            except OSError as error:
+                self.refusals.error(error)
+                raise
 
-    def _protect(self, folders: list[Path]) -> None:
-        """Outermost first."""
-        if self._may_mount:
-            self._mount(folders)
-        bare = {zone: protected and not self._is_overlaid(zone) for zone, protected in self._zones.items()}
-        new = [zone for zone in folders if bare[zone] and not zones.is_protected(zone.parent, bare)]
-        if new and landlock.version():
-            landlock.refuse_writes(bare)
-            self._may_mount = False  # Landlock forbids it.
-            self.read_only += new
-        else:
-            self.unprotected += new
+        if self._workarounds.mirror:
+            file_writes.rename_by_copying(hooks)
 
-    def _mount(self, folders: list[Path]) -> None:
-        with contextlib.ExitStack() as handles:
-            real = {}
-            for folder in {*folders, self._scratch}:
-                with contextlib.suppress(OSError):
-                    real[folder] = overlay.hold(folder)
-                    handles.callback(os.close, real[folder])
-            for folder in (folder for folder in folders if folder in real):
-                covered = self._is_overlaid(folder.parent)
-                if covered and not self._zones[folder]:
-                    overlay.uncover(real[folder], folder)
-                elif self._zones[folder] and not covered:
-                    self.overlaid += [folder] * overlay.cover(real[folder], folder, real[self._scratch], self._original)
-
-    def _is_overlaid(self, path: Path) -> bool:
-        writable = {zone: False for zone, protected in self._zones.items() if not protected}
-        return zones.is_protected(path, {**writable, **dict.fromkeys(self.overlaid, True)})
-
-    def _link_launch_folder(self) -> None:
-        """`gradsleuth check src/train.py -- data/x.csv` means paths from where it was typed."""
-        script = self._script
-        launch = Path(script.launch_folder or self._original)
-        names = {os.path.normpath(word).split(os.sep)[0] for arg in script.args for word in arg.split("=")}
-        if launch in self._original.parents:
-            names.update(entry.name for entry in entries_of(launch, _MOST_LAUNCH_LINKS))
-            back = self._original.parts[len(launch.parts)]  # Its link makes a loop, so only if the script needs it.
-            if not mentions(script, back):
-                names.discard(back)
-        for name in names - {"", os.curdir, os.pardir}:
-            if os.path.lexists(launch / name) and not os.path.lexists(self.folder / name):
-                os.symlink(launch / name, self.folder / name)
-
-    def refused(self, error: BaseException) -> bool:
-        """Whether this error may be our doing, and not the script's. TensorFlow gives only the text."""
-        codes = (_OVERLAY_LIMITS if self.overlaid else ()) + ((errno.EACCES, errno.EXDEV) if self.read_only else ())
-        return any(os.strerror(code) in str(error) for code in codes)
-
-    @property
-    def mirror_may_help(self) -> bool:
-        return self.mirror is None and landlock.version() > 0
+    def note_failure(self, error: BaseException | None) -> None:
+        while error and self._has_mounts:
+            self.refusals.error(error)
+            error = error.__context__

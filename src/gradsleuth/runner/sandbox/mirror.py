@@ -1,8 +1,4 @@
-"""A stand-in for the script's folder, for machines on which a run cannot have an overlay.
-
-It is made of links. Before a write that would go through one, `protect` replaces the link with a copy.
-Landlock refuses the writes that we do not see coming.
-"""
+"""A stand-in for the script's folders, for a run that cannot have an overlay on them."""
 
 from __future__ import annotations
 
@@ -22,14 +18,11 @@ from typing import Any, Iterator
 from ...backends.tensorflow.hooks import file_writes
 from ...backends.tensorflow.hooks.patching import Hooks, Wrapper
 from ...records import Script
+from ..seccomp import WRITE_FLAGS
 from ..stamps import entries_of, is_users_folder
-from ..zones import PARENTS
+from ..zones import ROOT, resolved, within
 
-_COPIED_FILE_BYTES = 256_000
-_COPIED_BYTES = 8_000_000
 _MIRRORED_ENTRIES = 1000
-
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 # Functions of `os`, which are audit events too: the arguments written to, and whether the content matters.
 _OS_WRITES = {
     "chdir": ((0,), False),  # Or relative paths would start from the real folder.
@@ -45,11 +38,12 @@ _OS_WRITES = {
 }
 
 
-def write_sources(script: Script, folder: Path) -> None:
+def write_sources(script: Script, folder: Path, allowed: list[Path]) -> None:
     """The code as it was planned, so that an edit in mid-study cannot mix two versions."""
     for name, text in script.files.items():
         path = folder / name
-        if name.startswith(os.pardir + os.sep) or _text_of(path) == text:
+        is_real = within(resolved((Path(script.path).parent / name).parent), *allowed)
+        if is_real or name.startswith(os.pardir + os.sep) or _text_of(path) == text:
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
         if os.path.lexists(path):
@@ -57,38 +51,45 @@ def write_sources(script: Script, folder: Path) -> None:
         path.write_bytes(_encoded(text))
 
 
-def mentions(script: Script, folder: str) -> bool:
-    """Whether the code or an argument seems to have a path through a folder of this name."""
-    spellings = (f"{folder}/", f'{folder}"', f"{folder}'")
-    return any(word in text for word in spellings for text in (*script.files.values(), *map(repr, script.args)))
-
-
 class Mirror:
-    def __init__(self, script: Script, scratch: Path, copy_small_files: bool) -> None:
-        """Copies are for kernels without Landlock, where nothing else would stop a subprocess."""
-        original = Path(script.path).parent
-        parents = list(original.parents)[:PARENTS]
-        self.root = scratch / "files"
-        self.real_root = parents[-1] if parents else original
-        self.folder = self.root / original.relative_to(self.real_root)
-        self._busy = threading.local()
-        self.folder.mkdir(parents=True)
-        write_sources(script, self.folder)
-        self._fill(original, self.folder, _COPIED_BYTES if copy_small_files else -1)
-        for real, copy in zip(parents, self.folder.parents):
-            for entry in entries_of(real, _MIRRORED_ENTRIES):
-                target = copy / entry.name
-                # New files can be made only in a folder of our own, and `../data` is a likely place for them.
-                if mentions(script, entry.name) and not target.exists() and self._worth_entering(entry):
-                    self._fill(Path(entry.path), target, -1)
-                else:
-                    self._link(Path(entry.path), target)
+    """A tree of links to the real files, in which `root` stands for `/`.
 
-    def _fill(self, original: Path, folder: Path, bytes_left: int) -> None:
+    The run gets its working folder, its `__file__` and its home from here. Before a write that would go through a
+    link, `protect` replaces the link with a copy. Hooks call it for Python and TensorFlow, and the supervisor for
+    all else. The kernel refuses the writes that we do not see coming, and those by a real path.
+    """
+
+    def __init__(self, root: Path, allowed: list[Path]) -> None:
+        self.root = root
+        self.folders: list[Path] = []  # The real ones that it stands in for.
+        self._allowed = allowed
+        self._busy = threading.local()
+
+    def stand_in(self, folder: Path) -> Path:
+        return self._inside(folder) if folder in self.folders else folder
+
+    def _inside(self, path: Path) -> Path:
+        return self.root / path.relative_to(ROOT)
+
+    def build(self, script: Script, folders: list[Path]) -> None:
+        self.folders = folders
+        for folder in folders:
+            self._inside(folder).mkdir(parents=True, exist_ok=True)
+        beside_script = Path(script.path).parent
+        write_sources(script, self.stand_in(beside_script), self._allowed)
+        for folder in sorted({beside_script, resolved(script.working_folder)}.intersection(folders), reverse=True):
+            self._fill(folder)
+        for folder in {one for path in folders for one in (path, *path.parents)}:
+            for entry in entries_of(folder, None if folder in folders else _MIRRORED_ENTRIES):
+                self._link(Path(entry.path), self._inside(Path(entry.path)))
+
+    def _fill(self, top: Path) -> None:
+        """The topmost folders are our own, because `os.walk` does not enter a link and `resolve` leaves through one."""
         entries_left = _MIRRORED_ENTRIES
-        pending = deque([(original, folder)])
+        pending = deque([top])
         while pending:
-            real, copy = pending.popleft()
+            real = pending.popleft()
+            copy = self._inside(real)
             if not copy.exists():
                 if len(entries_of(real, max(entries_left, 0) + 1)) > entries_left:
                     self._link(real, copy)
@@ -96,20 +97,11 @@ class Mirror:
                 copy.mkdir()
             for entry in entries_of(real):
                 entries_left -= 1
-                target = copy / entry.name
-                with contextlib.suppress(OSError):
-                    if entry.is_dir() and (target.exists() or self._worth_entering(entry)):
-                        pending.append((Path(entry.path), target))
-                    elif target.exists():
-                        continue
-                    elif entry.is_file() and entry.stat().st_size <= min(_COPIED_FILE_BYTES, bytes_left):
-                        bytes_left -= entry.stat().st_size
-                        shutil.copy(entry.path, target)
-                    else:
-                        self._link(Path(entry.path), target)
-
-    def _worth_entering(self, entry: Any) -> bool:
-        return is_users_folder(entry) and not f"{self.root}{os.sep}".startswith(f"{entry.path}{os.sep}")
+                path, target = Path(entry.path), copy / entry.name
+                if not os.path.lexists(target) and (not is_users_folder(entry) or within(path, *self._allowed)):
+                    self._link(path, target)
+                elif os.path.isdir(path) and not target.is_symlink():
+                    pending.append(path)
 
     def _link(self, real: Path, copy: Path) -> None:
         with contextlib.suppress(FileExistsError):
@@ -124,9 +116,9 @@ class Mirror:
         if getattr(self._busy, "now", False) or not isinstance(path, (str, bytes, os.PathLike)):
             return
         full = Path(os.path.abspath(os.fsdecode(path)))
-        if self.root not in full.parents:
+        if self.root not in full.parents or within(resolved(full), *self._allowed):
             return
-        with self._unguarded():
+        with self._unguarded(), contextlib.suppress(OSError):  # Then the write itself fails, and says why.
             for step in [*reversed(full.parents), full]:
                 if self._leads_out(step) and (step != full or content or step.is_dir()):
                     self._replace_link(step, keep)
@@ -144,7 +136,9 @@ class Mirror:
         """Before TensorFlow deletes a tree, since it would follow our links into the user's folders."""
         self.protect(path)
         top = Path(os.path.realpath(os.fsdecode(path)))
-        for folder, subfolders, _ in os.walk(top) if self.root in top.parents else ():
+        if self.root not in top.parents:
+            return
+        for folder, subfolders, _ in os.walk(top):
             for link in filter(self._leads_out, (Path(folder, name) for name in subfolders)):
                 with self._unguarded():
                     link.unlink()
@@ -180,7 +174,7 @@ class Mirror:
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            if args[2] & _WRITE_FLAGS:
+            if args[2] & WRITE_FLAGS:
                 self.protect(args[0], keep=not args[2] & os.O_TRUNC)
         elif event in ("shutil.rmtree", "sqlite3.connect"):
             self.protect(args[0])
@@ -195,7 +189,7 @@ class Mirror:
 
     def _opened(self, original: Wrapper, *args: Any, **kwargs: Any) -> Any:
         mode = args[1] if len(args) > 1 else kwargs.get("mode", "r")
-        if mode & _WRITE_FLAGS if isinstance(mode, int) else set(mode) & set("wax+"):
+        if mode & WRITE_FLAGS if isinstance(mode, int) else set(mode) & set("wax+"):
             self.protect(args[0] if args else kwargs.get("file"))
         return original(*args, **kwargs)
 

@@ -1,101 +1,162 @@
-"""Overlays in a mount namespace of the run's own: it sees its real paths, and its writes go to scratch."""
+"""A root of the run's own. It shows every file at its real path, and sends every write to the scratch folder."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
-import re
+import shutil
+import stat
 import tempfile
 from pathlib import Path
+from typing import Iterator
 
 from .. import libc
-from ..zones import within
+from ..stamps import entries_of
+from ..zones import ROOT, SHARED_MEMORY, outermost, resolved, within
+from . import namespaces
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
-_MNT_DETACH = 2
+_KERNELS_OWN = (Path("/dev"), Path("/proc"), Path("/sys"))
+# An ordinary user seldom writes in these, and each overlay takes time.
+_SYSTEM = {ROOT / name for name in ("boot", "etc", "lib", "lib64", "run", "sbin", "bin", "snap", "usr", "var")}
 # Best first. Only root may redirect, which lets a folder be renamed. Without `volatile`, each run would end in a sync.
-_OPTIONS = (",volatile,redirect_dir=on", ",volatile,userxattr", ",redirect_dir=on", "")
+_OPTIONS = (",volatile,redirect_dir=on", ",volatile,userxattr", ",redirect_dir=on", ",userxattr", "")
+_MOST_REBUILT_ENTRIES = 200
+_LARGEST_COPIED_FILE = 64_000
 
 
-@functools.lru_cache(maxsize=None)
-def is_allowed() -> bool:
-    """Tried in a process that we can lose: Ubuntu grants the namespace but no rights in it, and there is no way out."""
-    pid = os.fork()
-    if pid == 0:
+class NewRoot:
+    """Builds the root in the scratch folder, mount by mount, while the real one is still in sight.
+
+    Each file system gets an overlay. An ordinary user may not have one on a folder with a mount below it, such as
+    `/`. Such a folder is rebuilt in the scratch folder, and each of its entries is covered in turn. What can have
+    neither is mounted read-only. So nothing is really writable but what `expose` adds, and the kernel's own trees.
+    """
+
+    def __init__(self, scratch: Path, needed: list[Path]) -> None:
+        """The run is likely to write to the `needed` paths. The process must have a mount namespace of its own."""
+        self._scratch = scratch
+        self._root = scratch / "root"
+        self._mounts = namespaces.mount_table()
+        self._files = {path for path in needed if os.path.isfile(path)}
+        self._folders = {next(filter(os.path.isdir, (path, *path.parents))) for path in needed}
+        self._options: tuple[str, ...] = _OPTIONS
+        self._root.mkdir()
+        self._cover(ROOT)
+        namespaces.make_unbindable(self._root)
+        self.expose(scratch)
+
+    def expose(self, path: Path, source: Path | None = None) -> None:
+        """Show the real file or folder, or `source` in its place."""
+        namespaces.bind(source or path, self._inside(path))
+
+    def enter(self) -> None:
+        namespaces.switch_root(self._root)
+
+    def _inside(self, path: Path) -> Path:
+        return self._root / path.relative_to(ROOT)
+
+    def _cover(self, path: Path) -> None:
         try:
-            enter_namespace()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    return os.waitpid(pid, 0)[1] == 0
+            left = self._mount(path)
+        except OSError:
+            if os.access(path, os.X_OK if os.path.isdir(path) else os.W_OK):
+                raise
+            return  # It has gone, or is out of the run's reach too.
+        for inner in left:
+            self._cover(inner)
 
+    def _mount(self, path: Path) -> list[Path]:
+        """Gives what is still to be covered below it."""
+        if path in _KERNELS_OWN:  # Devices, a GPU's too, must be the real ones.
+            self.expose(path)
+            return [SHARED_MEMORY] if path == SHARED_MEMORY.parent and not SHARED_MEMORY.is_symlink() else []
+        mounts = [point for point in self._mounts if point != path and within(point, path)]
+        needed = [folder for folder in self._folders if within(folder, path)]
+        if self._mounts.get(path) == "autofs":
+            with _held(path) as untriggered:
+                namespaces.bind(untriggered, self._inside(path))
+            return outermost(mounts)
+        if os.path.isdir(path) and path not in _SYSTEM and (needed or not namespaces.is_read_only(path)):
+            if self._overlay(path, needed):
+                return outermost(mounts)
+            entries = entries_of(path, _MOST_REBUILT_ENTRIES)
+            can_list = os.access(path, os.R_OK) and len(entries) < _MOST_REBUILT_ENTRIES
+            if can_list and (mounts or path == SHARED_MEMORY):
+                return self._rebuild(path, [Path(entry.path) for entry in entries])
+        self.expose(path)
+        namespaces.make_read_only(self._inside(path))
+        return outermost(inner for inner in (*mounts, *needed) if inner != path)
 
-def enter_namespace() -> None:
-    """The process must have one thread."""
-    try:
-        libc.call("unshare", _CLONE_NEWNS)
-    except OSError:
-        user, group = os.geteuid(), os.getegid()
-        libc.call("unshare", _CLONE_NEWUSER | _CLONE_NEWNS)
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
-            Path("/proc/self", name).write_text(text)
-    _mount("none", "/", flags=_MS_REC | _MS_SLAVE)  # Or other processes might see our mounts.
-
-
-def hold(folder: Path) -> int:
-    """A handle on the real folder, which outlasts a mount over it."""
-    return os.open(folder, libc.O_PATH | os.O_DIRECTORY)
-
-
-def uncover(real: int, folder: Path) -> None:
-    _mount(_path_of(real), folder, flags=_MS_BIND | _MS_REC)
-
-
-def cover(real: int, folder: Path, scratch: int, script_folder: Path) -> bool:
-    """Tells whether it worked."""
-    if any(folder in point.parents for point in _mount_points()):
-        return False  # The overlay would hide them.
-    for in_memory in (False, True):  # NFS and a container's own overlay cannot take the writes.
-        with contextlib.suppress(OSError):
-            layers = Path(_path_of(scratch), os.path.basename(tempfile.mkdtemp(dir=_path_of(scratch))))
+    def _overlay(self, folder: Path, needed: list[Path]) -> bool:
+        """Tells whether it worked."""
+        # NFS and a container's own overlay cannot take the writes.
+        for in_memory in (True,) if folder == SHARED_MEMORY else (False, True):
+            layers = Path(tempfile.mkdtemp(dir=self._scratch))
             if in_memory:
-                _mount("tmpfs", layers, "tmpfs")
-            _make_layers(layers, folder, script_folder)
-            paths = f"lowerdir={_path_of(real)},upperdir={layers}/upper,workdir={layers}/work"
-            if any(_mounted(folder, paths + options) for options in _OPTIONS):
-                return True
-    return False
+                with contextlib.suppress(OSError):
+                    namespaces.mount("tmpfs", layers, "tmpfs")
+            (layers / "work").mkdir()
+            self._prepare(layers / "upper", folder, needed)
+            with _held(folder) as lower, _held(layers) as own:
+                paths = f"lowerdir={lower},upperdir={own}/upper,workdir={own}/work"
+                for options in self._options:
+                    if _mounted(self._inside(folder), paths + options):
+                        self._options = (options, *(other for other in _OPTIONS if other != options))
+                        return True
+        return False
+
+    def _prepare(self, upper: Path, folder: Path, needed: list[Path]) -> None:
+        """An ordinary user's overlay cannot copy what belongs to another owner or group, so we do it ahead."""
+        for real in sorted({folder, *(one for path in needed for one in (path, *path.parents) if within(one, folder))}):
+            copy = upper / real.relative_to(folder)
+            copy.mkdir()
+            copy.chmod(stat.S_IMODE(real.stat().st_mode) | stat.S_IRWXU)
+        for file in self._files:
+            if within(file, folder):
+                with contextlib.suppress(OSError):
+                    shutil.copy2(file, upper / file.relative_to(folder))
+
+    def _rebuild(self, folder: Path, entries: list[Path]) -> list[Path]:
+        """Gives the entries that are only mount points so far."""
+        copy, left = Path(tempfile.mkdtemp(dir=self._scratch)), []
+        for entry in entries:
+            with contextlib.suppress(OSError):  # It has gone, or we may not read it.
+                status = entry.lstat()
+                is_small = stat.S_ISREG(status.st_mode) and status.st_size <= _LARGEST_COPIED_FILE
+                if stat.S_ISLNK(status.st_mode) or is_small or entry in self._files:
+                    shutil.copy2(entry, copy / entry.name, follow_symlinks=False)
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    (copy / entry.name).mkdir()
+                else:
+                    (copy / entry.name).touch()
+                left.append(entry)
+        self.expose(folder, copy)
+        return left
 
 
-def _make_layers(layers: Path, folder: Path, script_folder: Path) -> None:
-    """An ordinary user's overlay cannot write below a folder of another owner or group, unless it is made ahead."""
-    (layers / "work").mkdir()
-    inner = script_folder.relative_to(folder) if within(script_folder, folder) else Path()
-    (layers / "upper" / inner).mkdir(parents=True)
+def likely_targets(working_folder: str, args: list[str]) -> list[Path]:
+    """The folders that the arguments name, and the temporary ones."""
+    paths = (os.path.join(working_folder, os.path.expanduser(word)) for arg in args for word in arg.split("="))
+    return [resolved(path) for path in (*paths, "/tmp", "/var/tmp") if not os.path.isfile(path)]
 
 
-def _mounted(folder: Path, options: str) -> bool:
+@contextlib.contextmanager
+def _held(path: Path) -> Iterator[str]:
+    """Another name for it, which has no comma or colon to escape and triggers no automount."""
+    descriptor = os.open(path, libc.O_PATH)
     try:
-        _mount("overlay", folder, "overlay", options=options)
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
+def _mounted(target: Path, options: str) -> bool:
+    try:
+        namespaces.mount("overlay", target, "overlay", options=options)
     except OSError:
         return False
-    if os.statvfs(folder).f_flag & os.ST_RDONLY:  # The kernel settles for this if it dislikes the upper layer.
-        libc.call("umount2", os.fsencode(folder), _MNT_DETACH)
+    if namespaces.is_read_only(target):  # The kernel settles for this if it dislikes the upper layer.
+        namespaces.unmount(target)
         return False
     return True
-
-
-def _mount_points() -> list[Path]:
-    points = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return [Path(os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), one))) for one in points]
-
-
-def _path_of(descriptor: int) -> str:
-    """It also spares us from escaping commas and colons."""
-    return f"/proc/self/fd/{descriptor}"
-
-
-def _mount(source: str, target: str | Path, kind: str = "", flags: int = 0, options: str = "") -> None:
-    libc.call("mount", source.encode(), os.fsencode(target), kind.encode(), flags, options.encode())

@@ -14,10 +14,10 @@ from ....records import IN_ANOTHER_PROCESS, Gap, to_tagged
 _JOURNAL, _FOLDER = "GRADSLEUTH_JOURNAL", "GRADSLEUTH_SCRIPT_FOLDER"
 
 
-def report_to(journal: Path) -> None:
-    """Call it in the script's folder. Python imports the `sitecustomize` beside this file as it starts."""
+def report_to(journal: Path, folder: Path) -> None:
+    """`folder` is the script's. Python imports the `sitecustomize` beside this file as it starts."""
     paths = [os.path.dirname(__file__), *filter(None, [os.environ.get("PYTHONPATH")])]
-    os.environ.update({_JOURNAL: str(journal), _FOLDER: os.getcwd(), "PYTHONPATH": os.pathsep.join(paths)})
+    os.environ.update({_JOURNAL: str(journal), _FOLDER: str(folder), "PYTHONPATH": os.pathsep.join(paths)})
 
 
 def watch() -> None:
