@@ -15,7 +15,7 @@ from gradsleuth.results.findings import Findings
 from gradsleuth.scheduling import environments
 
 # The two are compared as written. `check` is for the other settings.
-_LEAN: dict[str, Any] = {
+_DEFAULTS: dict[str, Any] = {
     "results": "gradsleuth-results",
     "matrix": {
         "seed": ["0"],
@@ -39,13 +39,13 @@ def run(
         raise InputError("--python: give one for both sides, or one for each.")
     variants = {"old": _variant(old, "OLD"), "new": _variant(new, "NEW")}
     envs = list(dict.fromkeys(map(find_python, pythons)))
-    for variant, env in zip(variants.values(), envs if envs[1:] else (), strict=False):
-        variant["env"] = env
+    if len(envs) == 2:
+        variants["old"]["env"], variants["new"]["env"] = envs
     given = {"matrix": {"env": envs}, "cross": ["env"]} if envs else {}
     title = f"{_shown(new, variants['new'])} against {_shown(old, variants['old'])}"
     content = {"title": title, "reference": "old", "workdir": "command", "variants": variants}
     options = Options([], out=out, config=config_file, keys=keys)
-    document = written.study("compare", options, _LEAN, given, content, {})
+    document = written.study("compare", options, _DEFAULTS, given, content, {})
     checking.run(options, document)
     folder = written.folder_of(document)
     if not folder.findings.exists():

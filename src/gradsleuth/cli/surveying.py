@@ -18,8 +18,11 @@ def run(ops: str | None, options: Options) -> int:
     defaults: dict[str, Any] = {"results": "gradsleuth-survey", "matrix": matrix, "cross": []}
     # Each script seeds its inputs, and repeats the calls that may race.
     given: dict[str, Any] = {"thorough": True, "cold_control": False, "repeats": 1, "matrix": {"seed": ["none"]}}
-    given["matrix"] |= {"env": [find_python(options.python)]} if options.python else {}
-    variants = {op: f"{op}_gradient.py" for op in wanted + [inputs.REGISTRY] * (ops is None)}
+    if options.python:
+        given["matrix"]["env"] = [find_python(options.python)]
+    if ops is None:
+        wanted.append(inputs.REGISTRY)
+    variants = {op: f"{op}_gradient.py" for op in wanted}
     scenario = {"title": "TensorFlow's own gradients", "survey": True, "variants": variants}
     files = {file: inputs.script_of(op) for op, file in variants.items()}
     return checking.run(options, written.study("survey", options, defaults, given, scenario, files))
@@ -30,7 +33,6 @@ def _op_named(word: str) -> str:
     name = word.strip().lower()
     if name not in known:
         near = ", ".join(known[one] for one in difflib.get_close_matches(name, known))
-        raise InputError(
-            f"--ops: the survey has no inputs for '{word.strip()}'.{f' Did you mean {near}?' * bool(near)}"
-        )
+        hint = f" Did you mean {near}?" if near else ""
+        raise InputError(f"--ops: the survey has no inputs for '{word.strip()}'.{hint}")
     return known[name]

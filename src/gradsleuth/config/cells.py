@@ -12,13 +12,13 @@ from IPython.core import alias, inputtransformer2, magics
 from IPython.core.splitinput import LineInfo
 
 # These only measure or silence the Python that follows them, which is the notebook's own code.
-_AROUND_A_CELL = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
-_AROUND_A_STATEMENT = "time"
+_TRANSPARENT_CELL_MAGIC = re.compile(r"\s*%%(time|timeit|capture|prun)\b")
+_TRANSPARENT_LINE_MAGIC = "time"
 
 
 class _Transformer(inputtransformer2.TransformerManager):
     def do_one_token_transform(self, lines: list[str]) -> tuple[bool, list[str]]:
-        """Lines that a backslash joined are followed by as many empty ones."""
+        """IPython joins lines that end in a backslash. Empty lines take their place, so that line numbers hold."""
         changed, after = super().do_one_token_transform(lines)  # type: ignore[no-untyped-call]
         if len(after) < len(lines):
             at = next(index for index, line in enumerate(after) if line != lines[index]) + 1
@@ -40,8 +40,11 @@ class Session:
         """Gives as many lines of Python, and the indexes of the lines that will not be executed."""
         start = next((index for index, line in enumerate(original) if line.strip()), len(original))
         skipped = []
-        while start < len(original) and (_AROUND_A_CELL.match(original[start]) or not original[start].strip()):
-            skipped += [start] * bool(original[start].strip())
+        while start < len(original):
+            if _TRANSPARENT_CELL_MAGIC.match(original[start]):
+                skipped.append(start)
+            elif original[start].strip():
+                break
             start += 1
         lines = [f"# {line}" if line.strip() else "" for line in original[:start]] + self._python(original[start:])
         lines += [""] * (len(original) - len(lines))
@@ -51,7 +54,7 @@ class Session:
         for node in sorted((n for n in ast.walk(tree) if isinstance(n, ast.Call)), key=lambda n: -n.col_offset):
             if _is_shell_call(node) and not _unwrap_statement(node, lines):
                 skipped.append(node.lineno - 1)
-        self._take_futures(tree, lines)
+        self._hoist_future_imports(tree, lines)
         self._names.update(filter(None, map(_bound_name, ast.walk(tree))))
         return lines, sorted(set(skipped))
 
@@ -72,7 +75,7 @@ class Session:
         assigns = words.the_rest.startswith(("=", ",", ":"))
         return words.ifun in _line_magics() and not (words.esc or may_be_a_variable or assigns)
 
-    def _take_futures(self, tree: ast.Module, lines: list[str]) -> None:
+    def _hoist_future_imports(self, tree: ast.Module, lines: list[str]) -> None:
         for node in reversed(tree.body):
             if isinstance(node, ast.ImportFrom) and node.module == "__future__":
                 self.futures.update(name.name for name in node.names)
@@ -102,7 +105,7 @@ def _is_shell_call(call: ast.Call) -> bool:
 def _unwrap_statement(call: ast.Call, lines: list[str]) -> bool:
     """Puts `model.fit()` in place of `%time model.fit()`. Tells whether the call was of that kind."""
     match call.args:
-        case [ast.Constant(name), ast.Constant(str(statement))] if name == _AROUND_A_STATEMENT:
+        case [ast.Constant(name), ast.Constant(str(statement))] if name == _TRANSPARENT_LINE_MAGIC:
             trial = list(lines)
             _replace(call, statement, trial)
             if "\n" not in statement and statement.strip() and _parsed("\n".join(trial)):

@@ -12,9 +12,10 @@ from pydantic import Field, model_validator
 from gradsleuth.config.errors import InputError
 from gradsleuth.config.yaml_file import Document, Section
 
-# The executor plugin refuses these under `extra`. It takes the first two as resources.
-_MOVED = {"constraint": "-C", "qos": "-q"}
-_HAVE_KEYS = {
+# Snakemake's SLURM plugin refuses these options under `extra`, so they are passed as resources.
+_PASSED_AS_RESOURCES = {"constraint": "-C", "qos": "-q"}
+# It sets these itself, from the config keys beside them.
+_KEY_OF_OPTION = {
     "--account": "slurm.account",
     "--partition": "slurm.cpu_partition",
     "--time": "slurm.runtime",
@@ -24,7 +25,7 @@ _HAVE_KEYS = {
     "--gres": "slurm.gres",
     "--gpus": "matrix.device",
 }
-_ONLY_FOR_NOW = re.compile(r"not available now|down, drained|busy|temporarily|unable to contact", re.IGNORECASE)
+_TEMPORARY_REFUSAL = re.compile(r"not available now|down, drained|busy|temporarily|unable to contact", re.IGNORECASE)
 
 
 class Slurm(Section):
@@ -86,7 +87,7 @@ def _split(extra: str) -> tuple[dict[str, str], str]:
     """The constraint and QOS among these options, and the others."""
     words, moved, rest = iter(shlex.split(extra)), {}, []
     for word in words:
-        for name, short in _MOVED.items():
+        for name, short in _PASSED_AS_RESOURCES.items():
             if given := re.fullmatch(f"--{name}(?:=(.*))?|{short}(.*)", word):
                 moved[name] = given[1] or given[2] or next(words, "")
                 break
@@ -114,7 +115,7 @@ def time_limit(partition: str) -> int | None:
 
 
 def _options(slurm: Slurm, device: str) -> list[tuple[str, list[str]]]:
-    """By the key that gives them, the most basic first."""
+    """The options of `sbatch`, each with the config key that it comes from, the most basic first."""
     moved, extra = _split(slurm.extra)
     model = device.partition(":")[2]
     gres = slurm.gres_for(model)
@@ -124,29 +125,38 @@ def _options(slurm: Slurm, device: str) -> list[tuple[str, list[str]]]:
         ("slurm.runtime", "--time", slurm.minutes(1)),
         ("slurm.cpus", "--cpus-per-task", slurm.cpus),
         ("slurm.mem_mb", "--mem", slurm.mem_mb),
-        *((f"slurm.{'extra' if n in moved else n}", f"--{n}", moved.get(n, getattr(slurm, n))) for n in _MOVED),
     ]
+    for name in _PASSED_AS_RESOURCES:
+        if name in moved:
+            values.append(("slurm.extra", f"--{name}", moved[name]))
+        else:
+            values.append((f"slurm.{name}", f"--{name}", getattr(slurm, name)))
     if device != "cpu":
         values.append(("slurm.gres", "--gres", gres) if gres else ("matrix.device", "--gpus", f"{model}:1".lstrip(":")))
     options = [(key, [f"{option}={value}"]) for key, option, value in values if value]
-    return options + [("slurm.extra", shlex.split(os.path.expandvars(extra)))] * bool(extra)
+    if extra:
+        options.append(("slurm.extra", shlex.split(os.path.expandvars(extra))))
+    return options
 
 
 def _refusal(options: list[tuple[str, list[str]]]) -> str:
     answer = _ask("sbatch", "--test-only", *(word for _, words in options for word in words), "--wrap=true")
-    if answer is None or not answer.returncode or _ONLY_FOR_NOW.search(answer.stderr):
+    if answer is None or not answer.returncode or _TEMPORARY_REFUSAL.search(answer.stderr):
         return ""
     return " ".join(answer.stderr.split())
 
 
 def require_acceptance(slurm: Slurm, devices: Iterable[str], document: Document) -> None:
-    """The key to blame is the last whose options SLURM refuses. If it refuses all, a profile may add what it wants."""
+    """Tries each kind of job with `sbatch --test-only`, and drops options until it passes, to name the key at fault.
+
+    A job that is refused even without options is no error here, because the profile may add the missing ones.
+    """
 
     def refuse(key: str, why: str) -> InputError:
         return InputError(f"{document.place(tuple(key.split('.')))}: {why} Change `{key}`.")
 
     for word in shlex.split(slurm.extra):
-        if key := _HAVE_KEYS.get(word.partition("=")[0]):
+        if key := _KEY_OF_OPTION.get(word.partition("=")[0]):
             raise refuse("slurm.extra", f"Snakemake gives {word.partition('=')[0]} itself, from `{key}`.")
     for device in dict.fromkeys(devices):
         limit, options = time_limit(slurm.partition(device)), _options(slurm, device)
