@@ -15,7 +15,8 @@ LONGEST = ("cases_", "test_versions", "test_resume", "test_shipped_scenarios", "
 
 
 def _turn_of(item):
-    (group,) = item.get_closest_marker("xdist_group").args
+    mark = item.get_closest_marker("xdist_group")
+    group = mark.args[0] if mark.args else mark.kwargs["name"]
     is_unit = not item.path.is_relative_to(END_TO_END)
     return is_unit, not any(name in group for name in LONGEST), group
 

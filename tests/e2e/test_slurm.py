@@ -128,6 +128,8 @@ def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, sub
         "out",
         "--profile",
         eager_profile(tmp_path, retries=0),
+        "--",
+        "--token=dummy-7391",  # Its value must reach the jobs, and no file.
     ]
     with subprocess.Popen(words, cwd=tmp_path, env=cluster.env, stdout=subprocess.DEVNULL) as workflow:
         lost = cancel_one(cluster, lambda job: job["Partition"] == "gpu")
@@ -136,6 +138,7 @@ def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, sub
     assert (workflow.returncode, gap.faults("c19")) == (1, [("wrong_gradient", "custom_gradient", 9)])
     assert set(gap.rows(device="gpu").outcome) == {"missing"}
     assert "its job was lost" in (gap.folder / "report.html").read_text()
+    assert not any(b"dummy-7391" in file.read_bytes() for file in gap.folder.rglob("*") if file.is_file())
     before = {job["JobId"] for job in cluster.jobs()}
     assert command(*words, cwd=tmp_path, env=cluster.env).returncode == 1
     again = [job for job in cluster.jobs() if job["JobId"] not in before]

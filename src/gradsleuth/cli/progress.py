@@ -11,35 +11,39 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from gradsleuth.results import progress_log
 from gradsleuth.scheduling.study import Study
 
-_ASKED_FOR = {False: 10, True: 3}  # The processes that a diagnosis starts for a healthy script, by `thorough`.
+_EXPECTED_EXPERIMENTS = {
+    False: 10,
+    True: 3,
+}  # The processes that a diagnosis starts for a healthy script, by `thorough`.
 
 
 def follow(workflow: "subprocess.Popen[bytes]", study: Study, runs: int, deadline: float) -> bool:
     """Tells whether the workflow ended before the deadline."""
-    console, tally = Console(stderr=True), _Tally(study, runs)
+    console, counter = Console(stderr=True), _ProgressCounter(study, runs)
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn(), TextColumn("{task.fields[left]}")
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task(tally.stage, total=1, left="")
+        task = bar.add_task(counter.stage, total=1, left="")
         while workflow.poll() is None and time.monotonic() < deadline:
-            tally.update()
-            left = min(tally.seconds_left, deadline - time.monotonic())
-            text = f"about {datetime.timedelta(seconds=round(left))} left" if tally.done else ""
-            bar.update(task, description=tally.stage, completed=tally.share, left=text, refresh=True)
+            counter.update()
+            left = min(counter.seconds_left, deadline - time.monotonic())
+            text = f"about {datetime.timedelta(seconds=round(left))} left" if counter.done else ""
+            bar.update(task, description=counter.stage, completed=counter.share, left=text, refresh=True)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 workflow.wait(0.25)
     return workflow.poll() is not None
 
 
-class _Tally:
+class _ProgressCounter:
     def __init__(self, study: Study, runs: int) -> None:
         self.stage, self.done = "Observing", 0
         self._study = study
         self._expected = runs + len(study.places) * sum(
-            _ASKED_FOR[study.is_thorough(slug)] * len(one.file.variants) for slug, one in study.scenarios.items()
+            _EXPECTED_EXPERIMENTS[study.is_thorough(slug)] * len(one.file.variants)
+            for slug, one in study.scenarios.items()
         )
-        self._asked_for, self._announced = 0, False
+        self._experiments, self._announced = 0, False
         self._reader = progress_log.Reader()
         self._started = self._last_done = time.monotonic()
 
@@ -62,11 +66,11 @@ class _Tally:
                         continue
                     for item in self._reader.unread(file):
                         self.stage = item.get("stage", self.stage)
-                        self._asked_for += item.get("done", 0)
+                        self._experiments += item.get("done", 0)
                         if "fault" in item and not self._announced:
                             self._announce(slug, item["variant"], item["fault"])
-        if runs + self._asked_for > self.done:
-            self.done, self._last_done = runs + self._asked_for, time.monotonic()
+        if runs + self._experiments > self.done:
+            self.done, self._last_done = runs + self._experiments, time.monotonic()
 
     def _announce(self, slug: str, variant: str, fault: str) -> None:
         from gradsleuth.aggregation import verdict

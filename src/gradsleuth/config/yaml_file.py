@@ -20,7 +20,7 @@ MAX_VALUES = 200_000
 
 _HINTS = {"\t": " Indent with spaces, not tabs.", "```": " Remove the Markdown fence."}
 _NULLS = ("~", "null", "Null", "NULL")
-_HOLD_AXES = ("matrix", "when")
+_SECTIONS_OF_AXES = ("matrix", "when")
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 KeyPath = tuple[str | int, ...]
 
@@ -54,6 +54,12 @@ SectionT = TypeVar("SectionT", bound=Section)
 
 @dataclass
 class Document:
+    """Config values that are not yet validated, and where each came from.
+
+    Files, flags and defaults each give one, and are laid over one another. So an error in the merged values can still
+    name its file and line, or its flag.
+    """
+
     data: dict[str, Any] = field(default_factory=dict)
     places: dict[KeyPath, str] = field(default_factory=dict)
 
@@ -99,7 +105,7 @@ def _merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
 
 def is_null(text: str, path: KeyPath) -> bool:
     """In a list the word stands for itself, and for an axis it means `none`."""
-    is_word = bool(path) and (isinstance(path[-1], int) or (len(path) > 1 and path[-2] in _HOLD_AXES))
+    is_word = bool(path) and (isinstance(path[-1], int) or (len(path) > 1 and path[-2] in _SECTIONS_OF_AXES))
     return not text or (text in _NULLS and not is_word)
 
 
@@ -157,6 +163,8 @@ def _check_depth(text: str, name: str) -> None:
 
 
 class _Builder:
+    """Turns YAML's nodes into dicts, lists and text, and notes the line of each key."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.places: dict[KeyPath, str] = {}

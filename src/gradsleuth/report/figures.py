@@ -234,8 +234,10 @@ def _spread(scripts: Scripts) -> Iterator[Figure]:
             left_out = len(details.spread) - len(shown)
             caption = (
                 f"{result.variant}: each dot is a repeat of one setting. It passes at 0, where it has the first run's "
-                f"bits.{f' {left_out} combined settings are not drawn.' * bool(left_out)}"
+                "bits."
             )
+            if left_out:
+                caption += f" {left_out} combined settings are not drawn."
             yield _figure(
                 "Under which settings do identical runs differ?", caption, _strip(frame, "distance from the first run")
             )
@@ -316,7 +318,7 @@ def _time(scripts: Scripts) -> Iterator[Figure]:
         if len(details.timings) < 2:
             continue
         timings = details.timings[:_ROWS]
-        labels = [timing.setting + " *" * timing.staged for timing in timings]
+        labels = [f"{timing.setting} *" if timing.staged else timing.setting for timing in timings]
         panels = [("to the first gradient (ms)", [timing.first for timing in timings], _BLUE)]
         if sum(timing.steady is not None for timing in timings) > 1:
             panels.append(("steady step (ms)", [timing.steady or math.nan for timing in timings], _ORANGE))

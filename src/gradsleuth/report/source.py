@@ -63,10 +63,12 @@ def difference(first: ScriptDetails, second: ScriptDetails) -> list[Line]:
     matcher = difflib.SequenceMatcher(None, texts[0].split("\n"), texts[1].split("\n"), autojunk=False)
     lines: list[Line] = []
     for group in matcher.get_grouped_opcodes(1):
-        lines += [Line("⋮", Markup())] if lines else []
+        if lines:
+            lines.append(Line("⋮", Markup()))
         for tag, old_start, old_end, new_start, new_end in group:
-            lines += [
-                Line("", code) if tag == "equal" else Line("-", code, "removed") for code in old[old_start:old_end]
-            ]
-            lines += [Line("+", code, "added") for code in new[new_start:new_end] if tag != "equal"]
+            if tag == "equal":
+                lines += [Line("", code) for code in old[old_start:old_end]]
+            else:
+                lines += [Line("-", code, "removed") for code in old[old_start:old_end]]
+                lines += [Line("+", code, "added") for code in new[new_start:new_end]]
     return lines if len(lines) <= _DIFF_LINES and matcher.ratio() > 0.3 else []

@@ -47,7 +47,8 @@ class _Printer:
     def line(self, text: str = "", label: str = "", indent: int = 0, style: str = "") -> None:
         """Scripts supply some of the text, so markup and control characters are never interpreted."""
         plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
-        line = Text.assemble((label + "  " * bool(label and plain), _STYLES.get(label, "bold")), (plain, style))
+        gap = "  " if label and plain else ""
+        line = Text.assemble((label + gap, _STYLES.get(label, "bold")), (plain, style))
         if self._console.is_terminal and indent:
             self._console.print(Padding(line, (0, 0, 0, indent), expand=False))
         else:
@@ -66,13 +67,19 @@ class _Printer:
         parting = agreement.parting
         if parting:
             self.line(f"it {agreement.sentence}", "differs", 2)
-            for who, spot in () if brief else ((agreement.reference, parting.old), ("this one", parting.new)):
-                where = f"{spot.site.file}:{spot.site.line}" if spot.site else "line unknown"
-                self.line(f"{where} in {who}{f', op {spot.op}' * bool(spot.op)}", indent=4, style="bold")
         elif agreement.verdict == "agrees":
             self.line(f"It {agreement.sentence}.", indent=2)
-        for line in () if brief else filter(None, [parting.detail if parting else None, *agreement.remarks]):
-            self.line(line, indent=4)
+        if brief:
+            return
+        if parting:
+            for who, spot in ((agreement.reference, parting.old), ("this one", parting.new)):
+                where = f"{spot.site.file}:{spot.site.line}" if spot.site else "line unknown"
+                op = f", op {spot.op}" if spot.op else ""
+                self.line(f"{where} in {who}{op}", indent=4, style="bold")
+            if parting.detail:
+                self.line(parting.detail, indent=4)
+        for remark in agreement.remarks:
+            self.line(remark, indent=4)
 
     def script(self, script: ScriptResult, brief: bool) -> None:
         self.line(script.name, style="bold")
@@ -85,16 +92,18 @@ class _Printer:
             self.line(script.own_reason, summary.STATES[script.status], 2)
         elif summary.state_of(script) == "checked":
             self.line(label=summary.STATES["checked"], indent=2)
-        for line in () if brief or script.faults else script.measured:
-            self.line(line, indent=2, style="dim")
+        if not (brief or script.faults):
+            for line in script.measured:
+                self.line(line, indent=2, style="dim")
         for expectation in script.expectations:
             if expectation.result == "not_met":
                 self.line(f"expectation not met: {expectation.reason}", "!", 2)
         for finding in script.faults:
             if finding.unexpected:
                 self.line(f"no expectation lists {finding.symptom}", "!", 2)
-        for line in [] if brief else [*script.coverage, *(t for t in script.not_tested if "not compared" in t)]:
-            self.line(line, indent=2, style="dim")
+        if not brief:
+            for line in script.coverage + [text for text in script.not_tested if "not compared" in text]:
+                self.line(line, indent=2, style="dim")
 
 
 def print_early(fault: Finding, script: str) -> None:
@@ -106,12 +115,15 @@ def print_summary(folder: ResultFolder, brief: bool) -> Findings:
     findings = Findings.model_validate_json(folder.findings.read_bytes())
     printer, scripts = _Printer(), findings.scripts
     surveyed = Details.model_validate_json(folder.details.read_bytes()).surveyed if folder.has_survey else []
-    # With too many to read, the faults come first.
-    shown = scripts if len(scripts) <= _SCRIPTS_SHOWN else sorted(scripts, key=lambda script: not script.faults)
-    for script in () if surveyed else shown[:_SCRIPTS_SHOWN]:
-        printer.script(script, brief)
-    for fault in (fault for script in scripts for fault in script.faults) if surveyed else ():
-        printer.line(fault.message, "fault")
+    if surveyed:
+        for script in scripts:
+            for fault in script.faults:
+                printer.line(fault.message, "fault")
+    else:
+        # With too many to read, the faults come first.
+        shown = scripts if len(scripts) <= _SCRIPTS_SHOWN else sorted(scripts, key=lambda script: not script.faults)
+        for script in shown[:_SCRIPTS_SHOWN]:
+            printer.script(script, brief)
     printer.line()
     for reason in summary.gpu_gaps(scripts):
         printer.line(f"N{reason[1:].rstrip('.')}.", style="yellow")
@@ -142,7 +154,7 @@ def print_diff(diff: Diff, page: str) -> None:
                 2,
             )
         elif script.compared:
-            covered = f", in {phrases.steps(script.steps)}" * bool(script.steps)
+            covered = f", in {phrases.steps(script.steps)}" if script.steps else ""
             printer.line(f"in {phrases.count(script.compared, 'setting')}{covered}", "same bits", 2)
         for reason in script.incomparable:
             printer.line(reason, "not compared", 2)

@@ -37,6 +37,8 @@ for folder in sys.path[1:]:
 
 @dataclass(frozen=True)
 class Environment:
+    """A Python under test. With `conda_file`, Snakemake builds it and puts its `python` on the job's PATH."""
+
     python: str
     conda_file: Path | None = None
 

@@ -19,6 +19,11 @@ _STARTS_OF_FINDINGS = (b'{"format":1,"scripts":[{"scenario":', b'{"format":1,"sy
 
 @dataclass(frozen=True)
 class ResultFolder:
+    """The paths of a study's results.
+
+    The user may name any folder, so only the files named here are ours, and only once `claim` has marked the folder.
+    """
+
     root: Path
 
     @property
