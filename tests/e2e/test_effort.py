@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support import GRADSLEUTH, MINIMAL, SQUARE, Results, check, write, write_scenario
+from tests.support import GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, Results, check, write, write_scenario
 
 LOOP = """
 import os
@@ -47,6 +47,7 @@ def results(tmp_path_factory):
     return check(place, "s", "--allow-unseeded", config=f"writable: {place / 'count'}")
 
 
+@pytest.mark.slow
 def test_a_healthy_script_runs_at_most_twelve_times_and_once_whole(results):
     assert (results.faults("dropout"), results.script("dropout")["status"]) == ([], "checked")
     assert len((results.folder.parent / "count" / "runs").read_text()) <= 12
@@ -54,6 +55,7 @@ def test_a_healthy_script_runs_at_most_twelve_times_and_once_whole(results):
     assert sorted(rows.observations.astype(int)) == [3] * (len(rows) - 1) + [50]
 
 
+@pytest.mark.slow
 def test_the_ledger_says_what_each_setting_covered(results):
     script = results.script("dropout")
     covered = {entry["reason"] for entry in script["ledger"] if entry["what"] == "settings"}
@@ -62,21 +64,25 @@ def test_the_ledger_says_what_each_setting_covered(results):
     assert any("mode=session" in line and "--thorough" in line for line in script["not_tested"])
 
 
+@pytest.mark.slow
 def test_modes_are_compared_at_equal_draws(results):
     verdicts = {c["value"]: c["verdict"] for c in results.script("dropout")["comparisons"] if c["axis"] == "mode"}
     assert verdicts.keys() == {"eager", "graph", "xla"} and set(verdicts.values()) <= {"identical", "rounding"}
 
 
+@pytest.mark.slow
 def test_only_a_script_that_seeds_nothing_is_excused(results):
     (note,) = results.findings("seeds_nothing", symptom="run_to_run")
     assert (note["severity"], note["cause"], results.faults("seeds_nothing")) == ("note", "unseeded", [])
     assert results.faults("late_draw") == [("run_to_run", "unseeded", 13)]
 
 
+@pytest.mark.slow
 def test_python_state_that_freezes_after_the_brief_runs_is_found(results):
     assert results.faults("late_state") == [("mismatch", "python_state", 9)]
 
 
+@pytest.mark.slow
 def test_the_first_fault_is_printed_before_the_summary(results):
     assert results.process.stdout.startswith("first fault  ") and results.process.stdout.count("first fault") == 1
 
@@ -96,10 +102,10 @@ def test_the_same_command_reruns_nothing_and_mends_a_lost_run(results):
 @pytest.mark.slow
 def test_a_thorough_study_compares_at_equal_draws_and_keeps_its_rows(tmp_path):
     write(tmp_path, {"train.py": loop(SEEDED, "tf.nn.dropout(w * x, 0.3)", steps=5)})
-    results = check(tmp_path, "train.py", config=MINIMAL.replace("as_written", "[as_written, xla]"))
+    results = check(tmp_path, "train.py", config=MINIMAL.replace("as_written", "[as_written, xla]") + NO_CONTROL)
     (comparison,) = results.script("train")["comparisons"]
     assert comparison["verdict"] in ("identical", "rounding")
-    assert list(results.runs.observations) == ["5"] * 5
+    assert list(results.runs.observations) == ["5"] * 4
 
 
 @pytest.mark.slow
@@ -110,7 +116,7 @@ def test_until_end_diagnoses_the_first_bad_step(tmp_path):
         "explodes": loop(before="x = x * (1 if n < 100 else 11)", steps=10_000),
     }
     write_scenario(tmp_path / "s", scripts)
-    results = check(tmp_path, "s", "--until-end", config=MINIMAL)
+    results = check(tmp_path, "s", "--until-end", config=MINIMAL + NO_CONTROL)
     assert (results.faults("healthy"), results.script("healthy")["status"]) == ([], "checked")
     assert "Watched 150 steps for None, NaN and explosion." in results.script("healthy")["coverage"]
     (nan,) = results.findings("nan", severity="fault")
@@ -130,6 +136,7 @@ if os.environ.get("TF_NUM_INTRAOP_THREADS"):
 """
 
 
+@pytest.mark.slow
 def test_ctrl_c_gives_the_verdict_so_far(tmp_path):
     write(tmp_path, {"train.py": SLOW_BUT_FOR_THE_FIRST})
     words = [GRADSLEUTH, "check", "train.py", "--out", "out"]
@@ -152,3 +159,14 @@ def test_a_budget_that_runs_out_is_no_all_clear(tmp_path):
     results = check(tmp_path, "train.py", config=None)
     assert (results.process.returncode, results.script("train")["status"]) == (3, "not_checked")
     assert "--budget" in json.dumps(results.script("train")["unchecked"])
+
+
+@pytest.mark.slow
+def test_a_slow_start_is_waited_for_once(tmp_path):
+    """A script that orders a set would get four control runs."""
+    write(tmp_path, {"train.py": "import time\nnames = list(set('ab'))\ntime.sleep(600)" + SQUARE})
+    results = check(tmp_path, "train.py", config="timeout: 1")
+    assert (results.process.returncode, results.stored_runs()) == (3, 1)
+    (gap,) = results.script("train")["unchecked"]
+    assert "step 1 was not reached" in gap["reason"] and "raise `timeout`" in gap["reason"]
+    assert " ".join(results.process.stdout.split()).count("was not reached") == 1

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import MINIMAL, NO_CONTROL, check, write_scenario
 
+pytestmark = pytest.mark.slow
+
 START = """
 import os, sys
 import numpy as np

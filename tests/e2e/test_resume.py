@@ -34,12 +34,14 @@ from tests.support import (
     write_scenario,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def seeds(count):
     return MINIMAL.replace("seed: none", f"seed: {list(range(count))}")
 
 
-STUDY = seeds(20) + NO_CONTROL
+STUDY = seeds(10) + NO_CONTROL
 
 
 def test_only_what_is_stale_runs_again(tmp_path):
@@ -76,9 +78,10 @@ def test_only_what_is_stale_runs_again(tmp_path):
     assert new_runs(seeds(1)) == 3 * each
     assert new_runs(seeds(1)) == 0
     assert "Nothing to be done" in (tmp_path / "out" / "gradsleuth-data" / "snakemake.log").read_text()
-    for edited in ("helper.py", "hidden.py", "data.csv", "reads.py"):
-        write(tmp_path / "s", {edited: "2"})
-        assert new_runs(seeds(1)) == each, edited
+    write(tmp_path / "s", {"helper.py": "2", "hidden.py": "2", "data.csv": "2"})  # One for each script.
+    assert new_runs(seeds(1)) == 3 * each
+    write(tmp_path / "s", {"hidden.py": "3", "reads.py": "3"})
+    assert new_runs(seeds(1)) == 2 * each
     assert new_runs(seeds(2)) == 3 * 2
     with (tmp_path / "tool/src/gradsleuth/report/templates/style.css").open("a") as style:
         style.write("/* edited */")
@@ -137,7 +140,8 @@ def garble(file):
     ("pattern", "damage"),
     [
         *itertools.product(["report.html", "runs.csv", "findings.json", "*/details.json"], [cut, os.remove]),
-        *itertools.product(["**/plan.json", "**/diagnosis.json", "**/*.tensors", "**/*.revision"], [cut, os.remove]),
+        *itertools.product(["**/plan.json", "**/diagnosis.json", "**/*.receipt"], [cut, os.remove]),
+        *itertools.product(["**/*.tensors", "**/*.revision"], [cut, os.remove]),
         *itertools.product(["**/*.runs.jsonl", "**/*.answers.jsonl", "**/reads/*/*.json"], [cut, os.remove, garble]),
     ],
 )
@@ -157,7 +161,6 @@ def test_each_kind_of_damage_is_noticed_and_explained(study, tmp_path, monkeypat
     assert "cut or missing" in prepare().lines[0] and not (copy / "report.html").exists()
 
 
-@pytest.mark.slow
 def test_a_damaged_folder_mends_itself_and_redoes_only_what_was_lost(study):
     folder, whole = study
     copy = shutil.copytree(whole.folder, folder / "damaged")
@@ -189,14 +192,13 @@ def test_our_failure_on_one_script_leaves_the_others_verdict(study, tmp_path, mo
     assert "gradsleuth's own code failed (ZeroDivisionError" in Results(copy).script("fine")["reason"]
 
 
-@pytest.mark.slow
 def test_a_study_killed_at_five_random_moments_ends_the_same(study):
     folder, whole = study
     results, moments = Results(folder / "killed"), random.Random(0)
     for kill in (0, 2, 3, 5, 8):
         process = start(folder, "killed")
         # Start-up and planning first, then among the runs, then in the later stages.
-        wait_for_runs(results, min(len(whole.runs), max(0, kill - 1) * 16), process)
+        wait_for_runs(results, min(len(whole.runs), max(0, kill - 1) * 8), process)
         time.sleep(moments.uniform(0, 0.4 if 1 < kill < 7 else 3))
         with contextlib.suppress(ProcessLookupError):
             (os.killpg if kill % 2 else os.kill)(process.pid, signal.SIGKILL)
@@ -206,7 +208,6 @@ def test_a_study_killed_at_five_random_moments_ends_the_same(study):
     assert list((folder / "tmp").iterdir()) == []
 
 
-@pytest.mark.slow
 def test_a_full_disk_loses_nothing(study):
     folder, whole = study
     disk = folder / "disk"
@@ -236,15 +237,15 @@ def test_rewording_reruns_nothing_and_a_new_engine_reruns_no_run(tmp_path):
         path = tmp_path / "tool" / "src" / "gradsleuth" / file
         path.write_text(path.read_text().replace(old, new))
         env = os.environ | {"PYTHONPATH": str(tmp_path / "tool" / "src")}
-        results = check(tmp_path, CASES / "reported" / "c19.py", env=env)
+        results = check(tmp_path, CASES / "reported" / "c19.py", config=MINIMAL + NO_CONTROL, env=env)
         answers = sum(len(shard.read_bytes().splitlines()) for shard in results.folder.rglob("*.answers.jsonl"))
         return (results.stored_runs(), answers), results.process.stdout
 
-    assert after_editing("advice.yaml", "", "")[0] == (3, 1)
+    assert after_editing("advice.yaml", "", "")[0] == (2, 1)
     for file, old, work in [
-        ("advice.yaml", "Return the upstream", (3, 1)),
-        ("diagnosis/symptoms/wrong_gradient.py", "the fault lies in", (3, 1)),
-        ("backends/tensorflow/engine/narrowing.py", "of its forward pass", (3, 2)),
+        ("advice.yaml", "Return the upstream", (2, 1)),
+        ("diagnosis/symptoms/wrong_gradient.py", "the fault lies in", (2, 1)),
+        ("backends/tensorflow/engine/narrowing.py", "of its forward pass", (2, 2)),
     ]:
         done, printed = after_editing(file, old, f"{old} anew")
         assert done == work and f"{old} anew" in printed

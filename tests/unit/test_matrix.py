@@ -63,3 +63,11 @@ def test_large_jobs_are_split_evenly(tmp_path):
     runs = Study(Document({"scenarios": script, "matrix": axes, "runs_per_job": "60"})).plan("a").runs
     assert len({run.run_id for run in runs}) == len(runs) == 203
     assert sorted(Counter(run.job for run in runs if not run.cold).values()) == [50, 50, 51, 51]
+
+
+def test_triage_plans_one_run_in_each_place_and_builds_the_others_under_the_ids_of_a_thorough_study(tmp_path):
+    config = {"scenarios": str(write(tmp_path, {"a.py": SQUARE}) / "a.py")}
+    thorough, triage = (Study(Document(config | {"thorough": value})).plan("a") for value in ("on", "off"))
+    assert [(run.setting["device"], run.cold) for run in triage.runs] == [("cpu", True), ("gpu", False)]
+    for run in thorough.runs:
+        assert triage.run(triage.scripts[0], run.setting, run.repeat).run_id == run.run_id

@@ -144,7 +144,7 @@ def _of_script(stored: StoredScenario, verdict: Verdict) -> ScriptDetails:
 
 
 def _blamed_files(verdict: Verdict) -> dict[str, str]:
-    """Imports do not lead to all of them, as when a test runner finds them."""
+    """The text of each file that a finding names. The script may not import it, as with a test runner."""
     folder, names = Path(verdict.script.path).parent, {found.site.file for found in verdict.findings if found.site}
     return {name: text for name in sorted(names) if (text := "".join(linecache.getlines(str(folder / name))))}
 

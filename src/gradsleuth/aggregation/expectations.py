@@ -1,4 +1,4 @@
-"""Holds a variant against what its scenario declares."""
+"""Compares a variant's findings with those that its scenario expects."""
 
 from gradsleuth.config.scenario import Expectation
 from gradsleuth.diagnosis.wording import Diagnosed

@@ -12,7 +12,7 @@ _SEEDS_SHOWN = 5
 
 
 class Cell(ResultModel):
-    """All the runs with one value. `open` has no fault, but that is no cure: see `why`."""
+    """All the runs with one value. `open` means that they show no fault, but `why` says why that proves nothing."""
 
     axis: str
     value: str

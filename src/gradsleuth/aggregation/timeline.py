@@ -1,4 +1,4 @@
-"""On which TensorFlow versions each fault lives."""
+"""Which TensorFlow versions show each fault."""
 
 import itertools
 

@@ -41,7 +41,7 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
     script, subjects, diagnoses = diagnosed.script, diagnosed.subjects, diagnosed.diagnoses
     plan, rows = stored.plan, stored.rows[script.variant]
     variant = plan.scenario.file.variants[script.variant]
-    # A thorough study has the rows that its config names. What its diagnosis added are experiments.
+    # A thorough study lists the rows that its config names. Runs at equal draws count as experiments there.
     listed = [row for row in rows if not (plan.effort.thorough and row.planned.equal_draws)]
     found = merged([finding for diagnosis in diagnoses for finding in diagnosis.findings])
     for finding in found:
@@ -55,6 +55,7 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
     ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
     endings = {(row.run.outcome, row.run.reason) for row in listed}
+    # An unlisted run that ended in a way of its own is still a gap.
     counted = listed + [row for row in rows if (row.run.outcome, row.run.reason) not in endings]
     ledger = coverage.ledger_of_runs(counted) + coverage.ledger_of_settings(rows)
     ledger += [entry for diagnosis in diagnoses for entry in diagnosis.ledger]
@@ -63,8 +64,8 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
     gaps = {(e.what, e.reason, e.file, e.line): None for e in ledger if e.state == "not_checked"}
     measures = [diagnosis.measures for diagnosis in diagnoses]
     comparisons = [comparison for one in measures for comparison in one.comparisons]
-    meant = any(finding.symptom == "differs_from_reference" for finding in ignored)
-    agreements = [one.agreement for one in measures if one.agreement and not meant]
+    difference_is_meant = any(finding.symptom == "differs_from_reference" for finding in ignored)
+    agreements = [one.agreement for one in measures if one.agreement and not difference_is_meant]
     result = ScriptResult(
         scenario=plan.scenario.name,
         variant=script.variant,
@@ -126,12 +127,14 @@ def _text_at(script: Script, site: Site) -> str:
 
 
 def place(finding: Diagnosed, script: Script) -> None:
+    """Fills in the file, the line and its text."""
     if finding.site:
         finding.file, finding.line, finding.layer = finding.site.file, finding.site.line, finding.site.layer
         finding.code = _text_at(script, finding.site).strip() or None
 
 
 def locate(finding: Diagnosed, plan: ScenarioPlan, script: Script) -> None:
+    """As `place`, with notebook cells and the finding's id."""
     place(finding, script)
     notebook = plan.notebooks.get(script.variant)
     if notebook and finding.line and finding.file == script.entry:
@@ -146,7 +149,8 @@ def _name_the_test(finding: Diagnosed, rows: list[Row]) -> None:
     finding.test = (
         next((seen.test for row in rows for seen in row.observations.values() if seen.key == key), "") or None
     )
-    finding.message += f", in {finding.test}" if finding.test else ""
+    if finding.test:
+        finding.message += f", in {finding.test}"
 
 
 def is_ignored(finding: Diagnosed, script: Script, patterns: list[str]) -> bool:

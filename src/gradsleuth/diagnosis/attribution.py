@@ -17,6 +17,8 @@ from gradsleuth.results import phrases
 
 @dataclasses.dataclass
 class Judgement:
+    """What the difference between the two sides of a pair amounts to."""
+
     pair: Pair
     verdict: Literal["identical", "rounding", "mismatch", "not_compared"]
     reason: str = ""
@@ -26,7 +28,7 @@ class Judgement:
 
 @dataclasses.dataclass
 class Obstacle:
-    """The two sides were not given the same numbers."""
+    """The two sides got different data or draws, so their gradients cannot be compared."""
 
     reason: str
 
@@ -144,7 +146,9 @@ def _between_modes(pair: Pair, large: bool) -> Cause:
         if isinstance(outlines, Failed):
             return outlines
         first, last = outlines
-        draws = set(last.draws) - ({"bits"} if pair.baseline.planned.equal_draws else set())
+        draws = set(last.draws)
+        if pair.baseline.planned.equal_draws:
+            draws.discard("bits")
         if draws - {"stateless", "bits"} or (draws and compiler == "xla"):
             return Obstacle("the random draws differ between these modes")
         change = python_state.change_between(first, last, at.id) if _runs_python_again(pair) else None
@@ -159,12 +163,12 @@ def _between_modes(pair: Pair, large: bool) -> Cause:
 
 
 def _runs_python_again(pair: Pair) -> bool:
-    """Whether one side runs at each call the Python that the other side only traced."""
+    """Whether one side runs a function's Python at every call, while the other traced it once."""
     return pair.axis == "mode" and pair.value in ("eager", "session") and pair.baseline.effective["mode"] != "eager"
 
 
 def _while_tracing(pair: Pair, tracer: Tracer) -> Cause:
-    """The graph computes something else than the Python that it was traced from."""
+    """Finds where the graph computes something other than the Python that it was traced from."""
     eager, graph = tracer.again(Export(), pair.at.id), tracer.compiled(Export(), pair.at.id)
     if isinstance(eager, Failed):
         return eager

@@ -9,7 +9,9 @@ from gradsleuth.records.evidence import Link, Tensor, Trace
 
 
 @dataclass
-class Divergence:
+class DifferingTensor:
+    """The first tensor of `trace` whose value the other trace lacks."""
+
     tensor: Tensor
     trace: Trace
 
@@ -32,6 +34,7 @@ class Divergence:
         return bool(inputs) and all(given.digest for given in inputs)
 
     def path(self) -> list[Link]:
+        """The tensor among a few ops before and after it, for the report."""
         tensors, chain = self.trace.tensors, [self.tensor]
         for _ in range(2):
             chain[:0] = [tensors[index] for index in chain[0].inputs if tensors[index].op][-1:]
@@ -45,7 +48,7 @@ class Divergence:
 
 def first_difference(
     baseline: Trace, other: Trace, *, roughly: bool = False, among: list[Tensor] | None = None
-) -> Divergence | None:
+) -> DifferingTensor | None:
     """Matching by value, not by position, copes with traces whose ops differ between versions."""
     digests = {tensor.digest for tensor in baseline.tensors}
     by_shape: dict[str, list[Tensor]] = {}
@@ -55,7 +58,7 @@ def first_difference(
         if not tensor.digest or tensor.digest in digests:
             continue
         if not (roughly and any(_close(tensor, twin) for twin in by_shape.get(tensor.shape, ()))):
-            return Divergence(tensor, other)
+            return DifferingTensor(tensor, other)
     return None
 
 

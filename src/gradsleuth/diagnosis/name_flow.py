@@ -50,6 +50,7 @@ def _defines(statement: ast.stmt) -> set[str]:
 
 
 def spans(statements: dict[int, ast.stmt], site: Site) -> bool:
+    """Whether the site is in one of the statements. Of a compound statement, only the first line counts."""
     return any(
         s.lineno <= site.line <= (s.lineno if hasattr(s, "body") else s.end_lineno or s.lineno)
         for s in statements.values()

@@ -37,7 +37,7 @@ class Pair:
         """What else the two sides were run under."""
         skipped = (self.axis, *ACROSS_PLACES)
         sides = dict.fromkeys(describe(row.setting, skip=skipped) for row in (self.baseline, self.other))
-        return " against ".join(sides) + ", at equal draws" * self.other.planned.equal_draws
+        return " against ".join(sides) + (", at equal draws" if self.other.planned.equal_draws else "")
 
     @property
     def value(self) -> str:
@@ -82,12 +82,12 @@ def across_places(subjects: list[Subject]) -> Iterator[tuple[Subject, list[Pair]
 
 
 def _between_places(axis: str, subjects: tuple[Subject, Subject]) -> list[Pair]:
-    """Without races, TF32 and the draws of a compiler if that can be, and otherwise as written."""
+    """The runs that triage made for this comparison if they can be compared, and otherwise those as written."""
     first, second = map(_neutral_group, subjects)
     neutral = [_paired(axis, subjects, first, second)] if first and second else []
     if any(pair.contrast.compared for pair in neutral):
         return neutral
-    sides = itertools.product(*map(_references, subjects))
+    sides = itertools.product(*map(_plainest_groups, subjects))
     plain = [_paired(axis, subjects, a, b) for a, b in sides if a.first.setting["seed"] == b.first.setting["seed"]]
     return plain + neutral
 
@@ -98,7 +98,7 @@ def _neutral_group(subject: Subject) -> Group | None:
 
 
 def most_telling(pairs: list[Pair]) -> Pair:
-    """The plainest of those that differ most in kind."""
+    """Among the pairs with the most serious kind of difference, the one closest to the script as written."""
 
     def rank(pair: Pair) -> int:
         return _RANK.index("racing" if pair.racing and pair.contrast.kind == "small" else pair.contrast.kind)
@@ -106,25 +106,25 @@ def most_telling(pairs: list[Pair]) -> Pair:
     return min(pairs, key=lambda pair: (rank(pair), pair.subjects[0].plainness(pair.baseline)))
 
 
-def _references(subject: Subject) -> list[Group]:
+def _plainest_groups(subject: Subject) -> list[Group]:
     """The plainest runs without a seed and the plainest with one."""
     sides = ([row for row in subject.own if (row.setting["seed"] == "none") == unseeded] for unseeded in (True, False))
     return [subject.group_of(subject.plainest(side)) for side in sides if side]
 
 
-def _unrest(subject: Subject, group: Group) -> list[Group]:
+def _varying(subject: Subject, group: Group) -> list[Group]:
     """The groups that show that these runs may not repeat."""
     if group.first.setting["seed"] == "none" and not subject.repeats_as_written:
         return [group, *subject.varying]
-    # A race can hide in two runs, so one that shows under any seed counts against all runs that allow it.
+    # Two runs can agree by luck, so a race under any seed counts against every setting that does not cure it.
     races = [g for g in subject.varying if g.first.setting["seed"] != "none"]
     cured = group.first.effective["determinism"] == "on"
     lasting = [g for g in races if not cured or g.varies_only_when_cold or g.first.effective["determinism"] == "on"]
-    return lasting + [group] * bool(group.divergence)
+    return [*lasting, group] if group.divergence else lasting
 
 
 def _only_rounds(subject: Subject, group: Group) -> bool:
-    """As most races on a GPU do. They cannot pass for a mismatch, nor hide one."""
+    """Whether its repeats differ only by rounding, as in most races on a GPU. That cannot hide a mismatch."""
     if group.divergence is None or group.varies_only_when_cold or group.first.setting["seed"] == "none":
         return False
     return subject.contrast(group.divergence.base, group.divergence.other).kind == "small"
@@ -132,10 +132,10 @@ def _only_rounds(subject: Subject, group: Group) -> bool:
 
 def _paired(axis: str, subjects: tuple[Subject, Subject], baseline: Group, other: Group) -> Pair:
     sides = [
-        (subject, group, _unrest(subject, group)) for subject, group in zip(subjects, (baseline, other), strict=True)
+        (subject, group, _varying(subject, group)) for subject, group in zip(subjects, (baseline, other), strict=True)
     ]
-    unstable = [group for subject, group, unrest in sides if not all(_only_rounds(subject, one) for one in unrest)]
-    base, racing = baseline.like(other.first), any(unrest for _, _, unrest in sides)
+    unstable = [group for subject, group, varying in sides if not all(_only_rounds(subject, one) for one in varying)]
+    base, racing = baseline.like(other.first), any(varying for _, _, varying in sides)
     if unstable:
         side = f" under {axis}={unstable[0].first.setting[axis]}" if len(unstable) == 1 else ""
         contrast = Contrast("not_compared", reason=f"the runs do not repeat{side}")

@@ -19,6 +19,8 @@ from gradsleuth.results.rows import Group, Row
 from gradsleuth.scheduling import code
 from gradsleuth.scheduling.study import Place
 
+GroupKey = tuple[str | bool, ...]
+
 
 @dataclasses.dataclass
 class Measures:
@@ -48,10 +50,17 @@ class DiagnosisOptions:
     allow_unseeded: bool = False
 
 
-_USUAL = DiagnosisOptions()
+_DEFAULT_OPTIONS = DiagnosisOptions()
 
 
 class Subject:
+    """The usable runs of one script in one place, and the way to ask for experiments on them.
+
+    `rows` are all of them. `own` are those in the script's own mode and with its own draws, in which faults are looked
+    for. `groups` holds the rows that should be bitwise equal. A subject is never changed: triage makes a new one
+    when it has more rows.
+    """
+
     def __init__(
         self,
         script: Script,
@@ -59,9 +68,8 @@ class Subject:
         limits: Limits,
         values: Lookup,
         ask: Ask,
-        options: DiagnosisOptions = _USUAL,
+        options: DiagnosisOptions = _DEFAULT_OPTIONS,
     ) -> None:
-        """`rows` are usable, and all from one place."""
         self.options = options
         self.script = script
         self.rows = rows
@@ -70,11 +78,10 @@ class Subject:
         self.place = Place.of(rows[0].setting)
         self.measures = Measures()
         self.programs: tuple[Program, Program] | None = None  # The scenario's reference, and this script.
-        # Faults are judged in the script's own mode. What only our modes show is a mismatch.
         self._as_written = [r for r in rows if r.setting["mode"] == "as_written" and not r.planned.equal_draws] or rows
-        # A brief run that left a loop went on from a state that the script never has.
+        # A brief run that left a loop early went on from a state that the real script never reaches.
         self.own = [r for r in self._as_written if r.is_whole or not r.run.loops_left] or self._as_written
-        grouped: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        grouped: dict[GroupKey, list[Row]] = defaultdict(list)
         for row in rows:
             grouped[self.key_of(row)].append(row)
         self.groups = {key: Group(rows) for key, rows in grouped.items()}
@@ -87,10 +94,10 @@ class Subject:
         return {seen.key: seen.site for row in self.own for seen in row.observations.values()}
 
     @staticmethod
-    def key_of(row: Row, **changes: str) -> tuple[str, ...]:
-        """Nodes of a cluster differ in their processors, and so in their last bits."""
+    def key_of(row: Row, **changes: str) -> GroupKey:
+        """It includes the hardware, as the nodes of a cluster may round differently."""
         hardware = (row.run.provenance.get("cpu_model", ""), row.run.provenance.get("gpu_model", ""))
-        return (*(row.setting | changes).values(), *hardware, "equal draws" * row.planned.equal_draws)
+        return (*(row.setting | changes).values(), *hardware, row.planned.equal_draws)
 
     def group_of(self, row: Row) -> Group:
         return self.groups[self.key_of(row)]
@@ -123,7 +130,7 @@ class Subject:
         return row.planned.equal_draws, not row.is_whole, other_seeding, changed, row.planned.cold
 
     def limits_of(self, row: Row) -> Limits:
-        """Those under which an experiment makes the row's observations again."""
+        """The limits under which an experiment reaches the row's observations again."""
         limits = row.planned.within(self.limits)
         if row.run.watched:
             limits.max_steps = max(limits.max_steps, row.run.watched.steps)

@@ -44,7 +44,7 @@ _CAUSES = {"run_to_run": "kernel", "mismatch": "kernel", "non_finite": "op_gradi
 
 
 class Outcome(NamedTuple):
-    verdict: str
+    verdict: str  # ok, unsupported, not_checked or a symptom
     reason: str = ""
 
 
@@ -52,12 +52,12 @@ def diagnose(script: Script, place: Place, lab: Archive) -> Diagnosis | None:
     rows = lab.stored.rows_in(script, place)
     if not rows:
         return None
-    everything = [row for rows in lab.stored.rows.values() for row in rows if Place.of(row.setting) == place]
-    listing = next((row for row in everything if row.planned.variant == inputs.REGISTRY), None)
+    listing = next((row for row in lab.stored.rows.get(inputs.REGISTRY, ()) if Place.of(row.setting) == place), None)
     obstacles = _registered(listing.run.output) if listing else {}
     if script.variant != inputs.REGISTRY:
         return _Op(script, rows, lab).diagnosis(in_scope=obstacles.get(script.variant) == "")
-    version = next((row.tf_version for row in everything if row.tf_version), "")
+    here = (row for other in lab.stored.plan.scripts for row in lab.stored.rows_in(other, place))
+    version = next((row.tf_version for row in here if row.tf_version), "")
     cells = [_untried(op, why, rows[0], version) for op, why in obstacles.items() if op not in lab.stored.rows]
     if not obstacles:
         reason = f"the registered gradients could not be listed ({rows[0].run.outcome}: {rows[0].run.reason})"
@@ -143,9 +143,8 @@ class _Op:
         if suspicion.verdict in ("ok", "unsupported", "not_checked"):
             return suspicion
         failure = self._confirmation(probe, row)
-        if failure.startswith("AssertionError: ") and ("different gradients" in failure) == (
-            suspicion.verdict == "run_to_run"
-        ):
+        same_kind = ("different gradients" in failure) == (suspicion.verdict == "run_to_run")
+        if failure.startswith("AssertionError: ") and same_kind:
             return Outcome(suspicion.verdict, f"{suspicion.reason}: {failure.removeprefix('AssertionError: ')}")
         return Outcome("not_checked", f"{suspicion.reason}, but the reproducer does not confirm it {failure}".strip())
 
@@ -211,7 +210,7 @@ class _Op:
         return self._by_differences(probe, row)
 
     def _by_differences(self, probe: Probe, row: Row) -> Outcome:
-        """Where there is no right eager gradient to hold it against."""
+        """For a gradient that has no correct eager one to be compared with."""
         failure = self._confirmation(probe, row)
         if "different gradients" in failure:
             return Outcome("run_to_run", "more calls showed a race")
@@ -229,7 +228,7 @@ class _Op:
         return answer.reason if isinstance(answer, Lost) else answer.ending.reason
 
     def _finding(self, probe: Probe, row: Row, symptom: str, reason: str) -> Diagnosed:
-        op, nth = self._script.variant, ("", "second-order ")[probe.order - 1]
+        op, nth = self._script.variant, "second-order " if probe.order == 2 else ""
         detail = f"{reason[0].upper()}{reason[1:]}."
         evidence = Evidence(symptom, _CAUSES.get(symptom, "op_gradient"), detail, op=op, sources=[probe.label])
         evidence.site = Site(self._script.entry, probe.line)
@@ -248,7 +247,7 @@ def _mode_of(row: Row) -> str:
 
 
 def _only_zeros(*steps: Observation) -> bool:
-    """A second derivative that is zero may be so by rounding on one side."""
+    """A second derivative that should be zero may be rounding error on one side."""
     return all(gradient.norm < thresholds.SURELY_ROUNDING_IN_SINGLE for seen in steps for gradient in seen.gradients)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from gradsleuth.backends.tensorflow import traits
 from gradsleuth.config.sources import depends_on_hashes
 from gradsleuth.diagnosis import name_flow
-from gradsleuth.diagnosis.divergence import Divergence, first_difference
+from gradsleuth.diagnosis.divergence import DifferingTensor, first_difference
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.records import Site
 from gradsleuth.records.evidence import Draw, Evidence, Link, Tensor, Trace
@@ -15,20 +15,20 @@ from gradsleuth.results.rows import Group
 
 
 def cause(subject: Subject, group: Group, first: Trace, other: Trace | None, seeding_helps: bool) -> Evidence:
-    suspects = [*filter(None, [first.race]), *first.pipeline]
+    """`other` is a trace that differs from `first`, if any did."""
     divergence = first_difference(first, other) if other else None
     if divergence is None:
-        return suspects[0] if suspects else _without_divergence(subject, group, first)
+        return first.race or next(iter(first.pipeline), None) or _without_divergence(subject, group, first)
     evidence = _inside_tensorflow(divergence, first)
     if evidence is None:
-        surely = seeding_helps or group.first.setting["seed"] != "none"
-        evidence = _from_outside(subject, group, divergence, _differing(first, divergence), surely)
+        draws_matter = seeding_helps or group.first.setting["seed"] != "none"
+        evidence = _from_outside(subject, group, divergence, _differing(first, divergence), draws_matter)
     evidence.path = evidence.path or _from_the_blamed(evidence, divergence.path())
     return evidence
 
 
 def _from_the_blamed(evidence: Evidence, path: list[Link]) -> list[Link]:
-    """The first tensor that differs may only show what an earlier op or line did."""
+    """Starts the path at the blamed op or line, which may come before the first tensor that differs."""
     first = next(index for index, link in enumerate(path) if link.blamed)
     if evidence.site == path[first].site and evidence.op in (None, path[first].op):
         return path
@@ -49,7 +49,7 @@ def _without_divergence(subject: Subject, group: Group, trace: Trace) -> Evidenc
     return _found("unknown", "The traced runs did not differ, so the first difference is unknown.")
 
 
-def _inside_tensorflow(divergence: Divergence, first: Trace) -> Evidence | None:
+def _inside_tensorflow(divergence: DifferingTensor, first: Trace) -> Evidence | None:
     unseeded = _behind(divergence, lambda tensor: tensor.random == "unseeded")
     if unseeded:
         evidence = _found("unseeded", f"{unseeded.op} has no seed, and TensorFlow's global seed is not set.", unseeded)
@@ -65,13 +65,13 @@ def _inside_tensorflow(divergence: Divergence, first: Trace) -> Evidence | None:
 
 
 def _from_outside(
-    subject: Subject, group: Group, divergence: Divergence, differing: list[Draw], surely: bool
+    subject: Subject, group: Group, divergence: DifferingTensor, differing: list[Draw], draws_matter: bool
 ) -> Evidence:
-    """With `surely`, draws are known to matter. Otherwise only one that can reach the tensor's line is blamed."""
+    """Unless draws are known to matter, only one that can reach the tensor's line is blamed."""
     tensor = divergence.tensor
     draws = [draw for draw in differing if draw.generator]
     seed = next((draw for draw in draws if draw.sets_seed), None)
-    draw = seed or _first_feeding(subject, tensor.site, draws) or (draws[0] if draws and surely else None)
+    draw = seed or _first_feeding(subject, tensor.site, draws) or (draws[0] if draws and draws_matter else None)
     if draw and draw.sets_seed:
         evidence = _found("python_value", f"The seed that {draw.generator} gets here changes between runs.")
         evidence.site = draw.site
@@ -93,7 +93,7 @@ def _from_outside(
     return evidence
 
 
-def _behind(divergence: Divergence, is_wanted: Callable[[Tensor], bool]) -> Tensor | None:
+def _behind(divergence: DifferingTensor, is_wanted: Callable[[Tensor], bool]) -> Tensor | None:
     """The differing op itself, or one behind it that shows no value, such as a write or an initialiser."""
     tensors = divergence.trace.tensors
     pending, seen = [divergence.tensor], set()
@@ -107,8 +107,8 @@ def _behind(divergence: Divergence, is_wanted: Callable[[Tensor], bool]) -> Tens
     return None
 
 
-def _differing(baseline: Trace, divergence: Divergence) -> list[Draw]:
-    """What Python drew or assigned before the tensor was made, and that the other run has otherwise at that line."""
+def _differing(baseline: Trace, divergence: DifferingTensor) -> list[Draw]:
+    """What Python drew or assigned before the tensor was made, where the two runs have different values."""
     theirs: dict[tuple[str, Site | None], deque[str]] = defaultdict(deque)
     for draw in baseline.draws:
         theirs[draw.generator, draw.site].append(draw.digest)
@@ -117,8 +117,10 @@ def _differing(baseline: Trace, divergence: Divergence) -> list[Draw]:
 
 
 def _first_feeding(subject: Subject, site: Site | None, draws: list[Draw]) -> Draw | None:
-    feeding = name_flow.lines_feeding(subject.script.files.get(site.file, ""), site.line) if site else {}
-    near = (d for d in draws if site and d.site and d.site.file == site.file and name_flow.spans(feeding, d.site))
+    if site is None:
+        return None
+    feeding = name_flow.lines_feeding(subject.script.files.get(site.file, ""), site.line)
+    near = (d for d in draws if d.site and d.site.file == site.file and name_flow.spans(feeding, d.site))
     return next(near, None)
 
 

@@ -13,22 +13,24 @@ SUFFIX = ".news"
 
 
 class ProgressLog:
+    """One job's file, with a line of JSON for each event."""
+
     def __init__(self, scenario: Path, job: str) -> None:
         self._file = scenario / FOLDER / f"{job}{SUFFIX}"
         self._file.parent.mkdir(exist_ok=True)
         self._lock = threading.Lock()
 
     def starting(self, order: Order) -> None:
-        self._tell(stage=_stage_of(order))
+        self._write(stage=_stage_of(order))
 
     def finished(self) -> None:
-        self._tell(done=1)
+        self._write(done=1)
 
     def found(self, variant: str, fault: str) -> None:
         """`fault` is the finding as JSON."""
-        self._tell(variant=variant, fault=fault)
+        self._write(variant=variant, fault=fault)
 
-    def _tell(self, **item: object) -> None:
+    def _write(self, **item: object) -> None:
         with self._lock, self._file.open("a") as stream:
             stream.write(json.dumps(item) + "\n")
 
@@ -45,6 +47,8 @@ def _stage_of(order: Order) -> str:
 
 
 class Reader:
+    """Follows growing files, and gives each event once."""
+
     def __init__(self) -> None:
         self._offsets: dict[Path, int] = {}
 

@@ -56,7 +56,7 @@ def study_of(workflow: Any) -> Study:
 
 
 def unused_cards(study: Study) -> list[str]:
-    """A study that asks for a GPU says for itself why it got none."""
+    """A note if this machine has a GPU and the study asks for none."""
     models = [] if any(place.device != "cpu" for place in study.places.values()) else gpu_inventory.installed()
     if not models:
         return []
@@ -124,7 +124,7 @@ class Jobs:
     def threads(self, wildcards: Any) -> int:
         """How many runs a job does side by side.
 
-        Few jobs share out all the cores. A long job takes several in any case, so that it does not end alone.
+        If there are few jobs, they divide the cores. A long job always takes several, so that it is not left for last.
         """
         if self._study.execution().cluster:
             return self._slurm.cpus
@@ -138,7 +138,7 @@ class Jobs:
         def resource(name: str) -> Any:
             return lambda wildcards, attempt: self._resources(self._place(wildcards), attempt).get(name)
 
-        # A profile's own default for these holds unless the config has one.
+        # Unless the config sets these, leave them to the profile.
         optional = [name for name in ("constraint", "qos") if name in self._slurm.request("cpu")]
         return {name: resource(name) for name in (*_RESOURCES, *optional)}
 

@@ -48,7 +48,7 @@ def _judged(candidates: list[list[Pair]], ledger: Ledger) -> Iterator[Diagnosed]
 
 
 def _rounds(judgement: Judgement) -> bool:
-    """Not for the sign of a zero, nor for what a race may have done."""
+    """Whether it earns a note on rounding. The sign of a zero does not, nor does what a race may have caused."""
     contrast = judgement.pair.contrast
     by_a_race = judgement.pair.racing and contrast.kind == "small"
     return judgement.verdict == "rounding" and bool(contrast.relative) and not by_a_race

@@ -29,6 +29,12 @@ class NotStageable(Exception):
 
 
 class Stager:
+    """Gives an eager script's gradient as another mode would compute it.
+
+    It rebuilds the forward ops of each gradient call as a program in that mode, and lets TensorFlow differentiate
+    them there. Steps with the same structure share one compiled program.
+    """
+
     def __init__(self, mode: str, steps: Steps) -> None:
         self.mode = mode
         self._steps = steps

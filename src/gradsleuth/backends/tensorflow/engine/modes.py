@@ -29,12 +29,15 @@ def outline(step: Step, with_backward_pass: bool = False) -> list[OutlinedOp]:
             if a is not None
         ]
 
-    nodes = model.ancestors(step.targets + step.gradients * with_backward_pass)
+    nodes = model.ancestors(step.targets + step.gradients if with_backward_pass else step.targets)
     return [OutlinedOp(node.op, node.site, constants(node)) for node in nodes if node.in_function]
 
 
 class Compiler:
-    """Compiles parts of an eager trace, backward ops included, to see where they come out differently."""
+    """Compiles parts of an eager trace, to find the first op that comes out differently.
+
+    It never differentiates: the recorded backward ops are compiled like any others, so that each can be compared.
+    """
 
     def __init__(self, step: Step, mode: str) -> None:
         self._traced = step
