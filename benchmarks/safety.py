@@ -1,10 +1,11 @@
-"""What it costs to protect a large project, and whether a study survives being killed."""
+"""What it costs to confine a run, and whether a study survives being killed."""
 
 import contextlib
 import csv
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import statistics
@@ -13,8 +14,16 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.measuring import AS_WRITTEN, ROOT, Result, measure, tool
+from gradsleuth.config.axes import AXES
+from gradsleuth.config.schema import Config
+from gradsleuth.records import Script
+from gradsleuth.records.experiments import Launch
+from gradsleuth.runner.forks import forks
+from gradsleuth.runner.forks.journal import Exit
+from tests import machines
 
 _CASE = ROOT / "tests" / "cases" / "reported" / "c19.py"
 _DATA_FILES = 100_000
@@ -27,6 +36,102 @@ assert all(os.path.islink(file) for file in files if file.endswith(".bin"))
 """
 _KILLS = int(os.environ.get("KILLS", "100"))
 _RUNS = 4
+_BLOCKS, _RUNS_PER_BLOCK = 3, 10
+_MEMMAP_BYTES = 5_000_000_000
+_READS_A_MEMMAP = """
+import os, numpy as np
+print(np.memmap("huge.bin")[:: 2**20].sum())
+scratch = os.walk(os.path.dirname(os.environ["TMPDIR"]))
+print(sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in scratch for name in names))
+"""
+_MACHINES = [(user, kernel) for user in machines.USERS for kernel in ("overlay", "landlock")]
+
+
+def confinement(folder: Path) -> Iterator[Result]:
+    """An empty script in a project of 200 files, forked from a worker that has imported TensorFlow.
+
+    Runs follow each other as in a job, so the removal of one's scratch folder overlaps the next.
+    """
+    for user, kernel in _MACHINES:
+        project = _project(folder / f"{user}-{kernel}", "")
+        for number in range(200):
+            (project / f"folder{number % 10}").mkdir(exist_ok=True)
+            (project / f"folder{number % 10}" / f"{number}.txt").touch()
+        (confined, cpu), (free, free_cpu) = json.loads(_as_on(user, kernel, project, "time_runs"))
+        more = 1000 * (confined - free)
+        yield Result(
+            f"confining a run, as {user} with {kernel}",
+            f"{1000 * confined:.0f} ms",
+            f"`--unconfined --network`: {1000 * free:.0f} ms",
+            f"{more:+.0f} ms ({1000 * (cpu - free_cpu):+.0f} CPU-ms)",
+            "under 50 ms more",
+            more < 50,
+        )
+
+
+def memmap(folder: Path) -> Iterator[Result]:
+    """The file is sparse, but a copy would have its full size."""
+    copied = []
+    for user, kernel in _MACHINES:
+        project = _project(folder / f"{user}-{kernel}", _READS_A_MEMMAP)
+        with (project / "huge.bin").open("wb") as huge:
+            huge.truncate(_MEMMAP_BYTES)
+        copied.append(int(_as_on(user, kernel, project, "run_once").split()[-1]))
+    most = f"at most {max(copied) / 1e6:.1f} MB in scratch"
+    yield Result("reading a 5 GB `np.memmap`, in those four ways", most, "", "", "not copied", max(copied) < 10**7)
+
+
+def _project(top: Path, script: str) -> Path:
+    for name in ("home", "tmp", "project"):
+        (top / name).mkdir(parents=True)
+    (top / "project" / "train.py").write_text(script)
+    return top / "project"
+
+
+def _as_on(user: str, kernel: str, project: Path, function: str) -> str:
+    top = project.parent
+    machines.hand_over(top, user)
+    call = f"from benchmarks.safety import {function}; {function}({str(project)!r})"
+    variables = os.environ | {"HOME": str(top / "home"), "TMPDIR": str(top / "tmp"), "PYTHONPATH": str(ROOT)}
+    words = [*machines.prefix(user, kernel), sys.executable, "-c", call]
+    return subprocess.run(words, cwd=top, env=variables, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def _launch(project: str, **keys: Any) -> Launch:
+    path = Path(project, "train.py")
+    script = Script("bench", str(path), path.name, [], "", [], {path.name: path.read_text()}, **keys)
+    return Launch(script, {name: axis.untouched for name, axis in AXES.items()}, Config().limits)
+
+
+def _run(pool: forks.Forks, launch: Launch) -> Exit:
+    results: list[Exit] = []
+    pool.start(launch, results.append)
+    pool.wait_for_all()
+    assert results[0].ending.outcome == "ok", results[0].output
+    return results[0]
+
+
+def time_runs(project: str) -> None:
+    launches = _launch(project), _launch(project, confine="off", network=True)
+    seconds: list[list[tuple[float, float]]] = [[], []]
+    with forks.worker(1) as scratch:
+        pool = forks.Forks(1, scratch, "default")
+        pool.preload(set(), {}, ".setup")
+        for launch, taken in [*zip(launches, seconds, strict=True)] * _BLOCKS:
+            for _ in range(_RUNS_PER_BLOCK):
+                started, cpu = time.perf_counter(), _cpu_seconds()
+                _run(pool, launch)
+                taken.append((time.perf_counter() - started, _cpu_seconds() - cpu))
+    print([[statistics.median(column) for column in zip(*taken, strict=True)] for taken in seconds])
+
+
+def _cpu_seconds() -> float:
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def run_once(project: str) -> None:
+    with forks.worker(1) as scratch:
+        print(_run(forks.Forks(1, scratch, "default"), _launch(project)).output)
 
 
 def large_project(folder: Path) -> Iterator[Result]:

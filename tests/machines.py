@@ -16,6 +16,7 @@ from gradsleuth.runner import libc, seccomp
 from gradsleuth.runner.sandbox import abilities, namespaces
 
 NOBODY = 65534
+DISKS = "AS_OTHER_DISKS"  # If root runs the tests, the folders in this variable become mount points.
 USERS = ("root", "user")
 _UNSHARE, _SECCOMP, _MOUNT = {"x86_64": (272, 317, 165), "aarch64": (97, 277, 40)}.get(platform.machine(), (0, 0, 0))
 _LANDLOCK = 444
@@ -82,6 +83,10 @@ def _as_on_linux_5_15(launcher, _, *words):
 
 
 def main(user, kernel, *command):
+    if not os.geteuid() and DISKS in os.environ:
+        namespaces.enter(namespaces.MOUNTS)
+        for folder in os.environ[DISKS].split(os.pathsep):
+            namespaces.bind(folder, folder)
     if user == "user" and not os.geteuid():
         _become_nobody()
     instructions = [(seccomp.LOAD, 0, 0, 0)]

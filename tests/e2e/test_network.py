@@ -85,6 +85,12 @@ def test_the_flag_lets_it_through_and_reuses_no_run(tmp_path, servers, kernel):
     assert servers.reached() == {"tcp", "udp", "unix"}
 
 
+def test_a_host_is_named_as_the_script_names_it(tmp_path, servers):
+    """With this flag the look-up fails at once, and asks no name server."""
+    scripts = {"looks_up": "socket.getaddrinfo('tracker.invalid', 443, flags=socket.AI_NUMERICHOST)"}
+    assert "reaching tracker.invalid. " in run(tmp_path, servers, scripts, "overlay").runs["looks_up"].reason
+
+
 def test_a_run_that_lacked_a_download_is_done_again(tmp_path, servers):
     scripts = {"downloads": f"os.path.exists(os.path.expanduser('~/.cache/data')) or {POST}"}
     assert run(tmp_path, servers, scripts, "overlay").runs["downloads"].outcome == "error"

@@ -14,6 +14,7 @@ PROJECT = "work/repo/project"
 FILES = {
     "home/checkpoints/best": "trained",
     "home/logs/old/events": "mine",
+    "home/drive/notes": "mine",
     "work/disk/images/a.png": "mine",
     f"{PROJECT}/runs/last/weights": "mine",
     f"{PROJECT}/data/rows.csv": "1,2",
@@ -47,6 +48,7 @@ assert os.system('echo new > log.txt') == 0 and open('log.txt').read() == 'new\\
 assert (Path.home() / 'checkpoints/best').read_text() == 'trained'
 (Path.home() / 'checkpoints/best').write_text('step 40')
 shutil.rmtree(os.path.expanduser('~/logs')); os.makedirs(os.path.expanduser('~/new/run1'))
+os.remove(os.path.expanduser('~/drive/notes'))
 """,
     "system": """
 import multiprocessing, tempfile
@@ -87,6 +89,7 @@ def run_in_project(top, machine, scripts, config="start: cold"):
         (top / folder).mkdir(parents=True)
     before, shared = contents(top), Path(f"/dev/shm/gradsleuth-test-{uuid.uuid4().hex}")
     variables = {"WORK": str(top / "work"), "HF_HUB_CACHE": str(top / "work/hub"), "SHARED": str(shared)}
+    variables[machines.DISKS] = f"{top}/work/disk:{top}/home/drive"
     config += f"\nwritable: {top / PROJECT}/kept"
     done = jobs.run(top, f"{PROJECT}/src", PROJECT, config, machine, **variables)
     changed = {name for name, _ in before.items() ^ contents(top).items()}

@@ -9,6 +9,7 @@ import select
 import signal
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,12 +58,19 @@ class _Child:
 
 
 class Pool:
+    """Each child is a fork with a session, a scratch folder and a pipe for its output.
+
+    The owner calls `attend` or one of the waits, which read the pipes, enforce the
+    time limits, and call back for each child that has ended.
+    """
+
     def __init__(self, slots: int, folder: Path, become: Callable[[Launch, Path], None]) -> None:
         """`become(launch, folder)` is called in each forked child."""
         self._slots = slots
         self._scratch = folder
         self._become = become
         self._children: list[_Child] = []
+        self._removal: threading.Thread | None = None
         machine.adopt_orphans()  # Orphans come to us, even those in sessions of their own.
 
     @property
@@ -85,6 +93,7 @@ class Pool:
             _kill_group(child.pid)
         self._children = []
         self._kill_orphans()
+        self._wait_for_removal()
 
     def _fork(self, launch: Launch, done: Callable[[Exit], None]) -> _Child:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -155,7 +164,14 @@ class Pool:
         limit = child.time_limit if child.timed_out else 0.0
         output = child.log.text().replace(str(child.folder / zones.MIRROR), "")  # Shows the real paths.
         child.done(Exit(child.folder, journal.read(child.folder), status, limit, seconds, output, child.log.cut))
-        scratch.remove(child.folder)
+        self._wait_for_removal()
+        # On some disks each folder takes milliseconds to remove, and the next run need not wait for that.
+        self._removal = threading.Thread(target=scratch.remove, args=(child.folder,), name="removal")
+        self._removal.start()
+
+    def _wait_for_removal(self) -> None:
+        if self._removal:
+            self._removal.join()
 
     def _kill_orphans(self) -> None:
         machine.kill_children(sparing={child.pid for child in self._children})

@@ -77,11 +77,11 @@ class Mirror:
             self._inside(folder).mkdir(parents=True, exist_ok=True)
         beside_script = Path(script.path).parent
         write_sources(script, self.stand_in(beside_script), self._allowed)
-        for folder in sorted({beside_script, resolved(script.working_folder)}.intersection(folders), reverse=True):
+        filled = {beside_script, resolved(script.working_folder)}.intersection(folders)
+        for folder in sorted(filled, reverse=True):
             self._fill(folder)
-        for folder in {one for path in folders for one in (path, *path.parents)}:
-            for entry in entries_of(folder, None if folder in folders else _MIRRORED_ENTRIES):
-                self._link(Path(entry.path), self._inside(Path(entry.path)))
+        for folder in {one for path in folders for one in (path, *path.parents)} - filled:
+            _link_entries(folder, self._inside(folder), None if folder in folders else _MIRRORED_ENTRIES)
 
     def _fill(self, top: Path) -> None:
         """The topmost folders are our own, because `os.walk` does not enter a link and `resolve` leaves through one."""
@@ -90,26 +90,21 @@ class Mirror:
         while pending:
             real = pending.popleft()
             copy = self._inside(real)
-            if not copy.exists():
+            if not os.path.lexists(copy):
                 if len(entries_of(real, max(entries_left, 0) + 1)) > entries_left:
-                    self._link(real, copy)
+                    copy.symlink_to(real)
                     continue
                 copy.mkdir()
+            made = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries_of(copy)}
             for entry in entries_of(real):
                 entries_left -= 1
-                path, target = Path(entry.path), copy / entry.name
-                if not os.path.lexists(target) and (not is_users_folder(entry) or within(path, *self._allowed)):
-                    self._link(path, target)
-                elif os.path.isdir(path) and not target.is_symlink():
-                    pending.append(path)
-
-    def _link(self, real: Path, copy: Path) -> None:
-        with contextlib.suppress(FileExistsError):
-            os.symlink(real, copy)
-
-    def _link_entries(self, real: Path, copy: Path) -> None:
-        for entry in entries_of(real):
-            self._link(Path(entry.path), copy / entry.name)
+                if entry.name in made:
+                    if made[entry.name]:
+                        pending.append(Path(entry.path))
+                elif is_users_folder(entry) and not within(Path(entry.path), *self._allowed):
+                    pending.append(Path(entry.path))
+                else:
+                    os.symlink(entry.path, f"{copy}/{entry.name}")
 
     def protect(self, path: Any, content: bool = True, keep: bool = True) -> None:
         """Make `path` the run's own, if one of our links leads to it."""
@@ -153,7 +148,7 @@ class Mirror:
         link.unlink()
         if real.is_dir():
             link.mkdir()
-            self._link_entries(real, link)
+            _link_entries(real, link)
         elif real.is_file() and keep:
             shutil.copy(real, link)
         elif real.is_file():
@@ -192,6 +187,12 @@ class Mirror:
         if mode & WRITE_FLAGS if isinstance(mode, int) else set(mode) & set("wax+"):
             self.protect(args[0] if args else kwargs.get("file"))
         return original(*args, **kwargs)
+
+
+def _link_entries(real: Path, copy: Path, limit: int | None = None) -> None:
+    for entry in entries_of(real, limit):
+        with contextlib.suppress(FileExistsError):
+            os.symlink(entry.path, f"{copy}/{entry.name}")
 
 
 def _text_of(path: Path) -> str | None:

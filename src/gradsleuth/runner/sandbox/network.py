@@ -65,7 +65,7 @@ class NetworkGuard(Observer):
             with contextlib.suppress(OSError):
                 name = os.path.realpath(os.path.join(f"/proc/{request.thread}/cwd", name.partition("\0")[0]))
         if request.kind is seccomp.Kind.BIND:
-            if not is_file or not os.path.exists(name):
+            if self._has_own_network or not os.path.exists(name):
                 self._own_names.add(name)
             return None
         if name in self._own_names or is_system_service(name) or (is_file and not os.path.exists(name)):

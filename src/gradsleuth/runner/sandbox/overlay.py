@@ -20,7 +20,7 @@ _KERNELS_OWN = (Path("/dev"), Path("/proc"), Path("/sys"))
 _SYSTEM = {ROOT / name for name in ("boot", "etc", "lib", "lib64", "run", "sbin", "bin", "snap", "usr", "var")}
 # Best first. Only root may redirect, which lets a folder be renamed. Without `volatile`, each run would end in a sync.
 _OPTIONS = (",volatile,redirect_dir=on", ",volatile,userxattr", ",redirect_dir=on", ",userxattr", "")
-_MOST_REBUILT_ENTRIES = 200
+_MOST_ENTRIES = 200
 _LARGEST_COPIED_FILE = 64_000
 
 
@@ -28,8 +28,8 @@ class NewRoot:
     """Builds the root in the scratch folder, mount by mount, while the real one is still in sight.
 
     Each file system gets an overlay. An ordinary user may not have one on a folder with a mount below it, such as
-    `/`. Such a folder is rebuilt in the scratch folder, and each of its entries is covered in turn. What can have
-    neither is mounted read-only. So nothing is really writable but what `expose` adds, and the kernel's own trees.
+    `/`, so there each entry is covered in turn. If the user may add entries, that folder is rebuilt in the scratch
+    folder. All else is mounted read-only. So only the kernel's own trees and what `expose` adds are really writable.
     """
 
     def __init__(self, scratch: Path, needed: list[Path]) -> None:
@@ -71,21 +71,24 @@ class NewRoot:
             self.expose(path)
             return [SHARED_MEMORY] if path == SHARED_MEMORY.parent and not SHARED_MEMORY.is_symlink() else []
         mounts = [point for point in self._mounts if point != path and within(point, path)]
-        needed = [folder for folder in self._folders if within(folder, path)]
         if self._mounts.get(path) == "autofs":
             with _held(path) as untriggered:
                 namespaces.bind(untriggered, self._inside(path))
             return outermost(mounts)
-        if os.path.isdir(path) and path not in _SYSTEM and (needed or not namespaces.is_read_only(path)):
-            if self._overlay(path, needed):
+        needed = [folder for folder in self._folders if within(folder, path)]
+        if os.path.isdir(path) and path not in _SYSTEM and (needed or _may_be_written(path)):
+            if (not mounts or os.geteuid() == 0) and self._overlay(path, needed):
                 return outermost(mounts)
-            entries = entries_of(path, _MOST_REBUILT_ENTRIES)
-            can_list = os.access(path, os.R_OK) and len(entries) < _MOST_REBUILT_ENTRIES
-            if can_list and (mounts or path == SHARED_MEMORY):
-                return self._rebuild(path, [Path(entry.path) for entry in entries])
+            entries = [Path(entry.path) for entry in entries_of(path, _MOST_ENTRIES)]
+            can_rebuild = os.access(path, os.R_OK | os.W_OK) and len(entries) < _MOST_ENTRIES
+            if can_rebuild and (mounts or path == SHARED_MEMORY):
+                return self._rebuild(path, entries)
+            if mounts:
+                needed += filter(_may_be_written, set(entries) - _SYSTEM - set(mounts))
         self.expose(path)
         namespaces.make_read_only(self._inside(path))
-        return outermost(inner for inner in (*mounts, *needed) if inner != path)
+        kernels = _KERNELS_OWN if path == ROOT else ()
+        return outermost(inner for inner in (*mounts, *needed, *kernels) if inner != path and os.path.lexists(inner))
 
     def _overlay(self, folder: Path, needed: list[Path]) -> bool:
         """Tells whether it worked."""
@@ -135,10 +138,20 @@ class NewRoot:
         return left
 
 
+def _may_be_written(folder: Path) -> bool:
+    """One level is enough: below two folders of another owner, an ordinary user's overlay could not write anyway."""
+    if os.path.islink(folder) or not os.path.isdir(folder) or not os.access(folder, os.X_OK):
+        return False
+    if os.access(folder, os.W_OK) or not os.access(folder, os.R_OK):
+        return True
+    entries = entries_of(folder, _MOST_ENTRIES)
+    return len(entries) == _MOST_ENTRIES or any(os.access(entry.path, os.W_OK) for entry in entries)
+
+
 def likely_targets(working_folder: str, args: list[str]) -> list[Path]:
-    """The folders that the arguments name, and the temporary ones."""
+    """The folders that the arguments name, and /tmp."""
     paths = (os.path.join(working_folder, os.path.expanduser(word)) for arg in args for word in arg.split("="))
-    return [resolved(path) for path in (*paths, "/tmp", "/var/tmp") if not os.path.isfile(path)]
+    return [resolved(path) for path in (*paths, "/tmp") if not os.path.isfile(path)]
 
 
 @contextlib.contextmanager

@@ -94,6 +94,7 @@ class Refusals:
         refused = self._all(_WRITE)
         if not has_mounts or not (refused or any(limit in output for limit in _MOUNT_LIMITS)):
             return tried
-        paths = list(dict.fromkeys(tried.paths + refused))[:_MOST_PATHS]
+        outside = [path for path in refused if not path.startswith(str(self._file.parent))]
+        paths = list(dict.fromkeys(tried.paths + outside))[:_MOST_PATHS]
         mirror = tried.mirror or paths == tried.paths or len(paths) > _PATHS_BEFORE_A_MIRROR
         return dataclasses.replace(tried, paths=paths, mirror=mirror)
