@@ -18,6 +18,8 @@ BENCHMARKS = {
         scale.aggregation,
         scale.planning,
         mutation.mutation,
+        safety.confinement,
+        safety.memmap,
         safety.large_project,
         safety.kills,
     )
