@@ -1,13 +1,14 @@
 """A run reaches its own servers and no other. The only other server here is the test's own."""
 
 import contextlib
+import os
 import select
 import socket
 
 import pytest
 
 from tests import jobs
-from tests.support import write, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, check, write, write_scenario
 
 START = "import os, socket, subprocess, sys\nPORT = int(os.environ['PORT'])\n"
 POST = "socket.create_connection(('localhost', PORT)).sendall(b'row')"
@@ -83,6 +84,14 @@ def test_the_flag_lets_it_through_and_reuses_no_run(tmp_path, servers, kernel):
     done = run(tmp_path, servers, scripts, kernel, "network: on")
     assert ({one.outcome for one in done.runs.values()}, done.outcome.reused) == ({"ok"}, 0)
     assert servers.reached() == {"tcp", "udp", "unix"}
+
+
+@pytest.mark.slow
+def test_both_flags_reach_the_run_through_the_whole_command(tmp_path, servers):
+    write(tmp_path, {"src/train.py": f"{START}{POST}; open('log.txt', 'w')"})
+    config, variables = MINIMAL + NO_CONTROL + "start: cold\nrepeats: 1", os.environ | servers.variables
+    check(tmp_path, "src/train.py", "--network", "--unconfined", config=config, env=variables)
+    assert (servers.reached(), (tmp_path / "log.txt").exists()) == ({"tcp"}, True)
 
 
 def test_a_host_is_named_as_the_script_names_it(tmp_path, servers):

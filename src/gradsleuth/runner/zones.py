@@ -48,7 +48,7 @@ def is_installed(path: str) -> bool:
 
 
 def within(path: Path, *folders: Path) -> bool:
-    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
+    return f"{path}/".startswith(tuple(os.path.join(folder, "") for folder in folders))
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:

@@ -16,6 +16,7 @@ _MS_RDONLY, _MS_REMOUNT, _MS_BIND, _MS_MOVE, _MS_REC = 0x1, 0x20, 0x1000, 0x2000
 _MS_UNBINDABLE, _MS_PRIVATE = 0x20000, 0x40000
 _LOCKED_FLAGS = 0x2 | 0x4 | 0x8  # nosuid, nodev and noexec, which a remount must repeat.
 _MNT_DETACH = 2
+_ESCAPE = re.compile(rb"\\(\d{3})")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
@@ -39,7 +40,7 @@ def mount_table() -> dict[Path, str]:
     """The type of the file system at each mount point."""
     table = {}
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        point = re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
+        point = _ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), line.split(b" ")[4])
         table[Path(os.fsdecode(point))] = os.fsdecode(line.partition(b" - ")[2].split()[0])
     return table
 

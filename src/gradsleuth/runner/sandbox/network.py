@@ -20,12 +20,13 @@ from .refusals import Refusals
 
 # The Unix sockets through which the system names its users, and through which CUDA reaches the driver's daemons.
 _SYSTEM_SERVICE = re.compile(r"/(nscd|nslcd|sss|userdb|winbindd)/|(^|/|\0)(nvidia-|cuda-)")
+_SOCKET_FILE = re.compile(rb"(?m)^(?:\S+ +){7}(/.*)$")
 _LISTENING, _UNCONNECTED = "0A", "07"  # The states of a TCP server and of a UDP socket in /proc/net.
 
 
 def unix_sockets() -> set[Path]:
     """Those that servers have in the file system. A network namespace does not hide them."""
-    names = re.findall(rb"(?m)^(?:\S+ +){7}(/.*)$", Path("/proc/net/unix").read_bytes())
+    names = _SOCKET_FILE.findall(Path("/proc/net/unix").read_bytes())
     return {resolved(os.fsdecode(name)) for name in set(names)}
 
 
