@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.support import CASES, NO_CONTROL, check, write_scenario
+from tests.support import CASES, MINIMAL, NO_CONTROL, check, write_scenario
 
 EXPECTED = {
     f"{folder.name}/{case['file'].removesuffix('.py')}": case
@@ -26,10 +26,15 @@ FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
 UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
 HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]
 LARGE = ("models/resnet", "models/transformer", "models/wgan_gp")
+# All get the default check. A cold control costs each script an import, so only those that need it have one.
+CONFIGS = {"cold": None, "once": MINIMAL + NO_CONTROL + "repeats: 1\n"}
+SPAWNS = "coverage/spawned_worker"  # The one exception, because each of its runs imports TensorFlow again.
 
 
 def group_of(name):
     """The cases of a group are the variants of one scenario, so they share the imports of TensorFlow."""
+    if name == SPAWNS:
+        return "once"
     return "cold" if EXPECTED.get(name, {}).get("cause") == "hash_order" else name.partition("/")[0]
 
 
@@ -57,11 +62,10 @@ def study(request, tmp_path_factory):
 
     @functools.cache
     def of_group(group):
-        """The default check. A cold control would cost each script an import, so only those that need it get one."""
         place = tmp_path_factory.mktemp(group)
         scripts = {name.partition("/")[2]: (CASES / f"{name}.py").read_bytes() for name in sorted(selected[group])}
         write_scenario(place / "s", scripts)
-        return check(place, "s", config=None if group == "cold" else NO_CONTROL)
+        return check(place, "s", config=CONFIGS.get(group, NO_CONTROL))
 
     return lambda name: of_group(group_of(name))
 

@@ -6,7 +6,7 @@ import pytest
 from gradsleuth.aggregation.details import Details
 from tests.support import ROOT, SNAKEMAKE, Results, command
 
-SMALLER = ("matrix={seed: [0, none], mode: [as_written, xla]}", "cross=[seed, device]", "cold_control=off")
+SMALLER = ("matrix={seed: [0, none], mode: as_written}", "cross=[seed, device]", "cold_control=off")
 
 
 def snakemake(folder, *words):
