@@ -4,8 +4,9 @@ import random
 import textwrap
 from dataclasses import dataclass
 
-STYLES = ("eager", "function", "fit", "v1")
+STYLES = ("eager", "function", "fit", "v1_reference", "v1_resource")
 FAULTS = {"sign": "wrong_gradient", "scale": "wrong_gradient", "cut": "none_gradient", "nan": "non_finite"}
+FAULTS |= {"loss": "non_finite", "update": "misapplied_gradient", "rate": "misapplied_gradient"}
 _PLANTED = "  # planted"
 
 # For each network: its weights, with the shape and size that each starts with, and its code.
@@ -49,18 +50,29 @@ def network(w, x, phase, step, late):
 {code}
 
 
+def extra_loss(phase, step):
+{extra_loss}
+
+
+def treated(gradient, phase):
+{treated}
+
+
 """
 
 _TAPE = """\
 weights = {{name: tf.Variable(value) for name, value in START.items()}}
 
 
+{optimizer}
 {decorator}def update(x, y, phase, step, late):
     with tf.GradientTape() as tape:
-        loss = tf.reduce_mean(tf.square(network(weights, x, phase, step, late) - y))
+        loss = tf.reduce_mean(tf.square(network(weights, x, phase, step, late) - y)) + extra_loss(phase, step)
+    pairs = []
     for weight, gradient in zip(weights.values(), tape.gradient(loss, list(weights.values()))):
         if gradient is not None:
-            weight.assign_sub(0.02 * gradient)
+            pairs.append((treated(gradient, phase), weight))
+    {apply}
 
 
 def run_step(phase, step):
@@ -78,9 +90,10 @@ x, y, count = v1.placeholder("float32", (8, 6)), v1.placeholder("float32", (8, 1
 
 
 def build(phase, late):
-    loss = tf.reduce_mean(tf.square(network(weights, x, phase, count, late) - y))
-    pairs = zip(weights.values(), tf.gradients(loss, list(weights.values())))
-    return [weight.assign_sub(0.02 * gradient) for weight, gradient in pairs if gradient is not None]
+    loss = tf.reduce_mean(tf.square(network(weights, x, phase, count, late) - y)) + extra_loss(phase, count)
+    variables = list(weights.values())
+    pairs = [(treated(g, phase), w) for g, w in zip(tf.gradients(loss, variables), variables) if g is not None]
+    return {apply}
 
 
 updates = [(build(phase, False), build(phase, True)) for phase in range(len(LENGTHS))]
@@ -110,7 +123,13 @@ class Network(keras.Model):
         step = tf.convert_to_tensor(self.count)
         if training:
             self.count.assign_add(1.0)
+        self.add_loss(extra_loss(self.phase, step))
         return network(zip(START, map(tf.convert_to_tensor, self.parts)), x, self.phase, step, True)
+
+
+class Treating(keras.optimizers.SGD):
+    def update_step(self, gradient, variable, learning_rate):
+        super().update_step(treated(gradient, model.phase), variable, learning_rate)
 
 
 model = Network()
@@ -119,7 +138,7 @@ model = Network()
 def train(phase):
     model.phase = phase
     model.count.assign(0.0)
-    model.compile(keras.optimizers.SGD(0.02), "mse")
+    model.compile({optimizer}, "mse"){planted}
     batches = tf.data.Dataset.from_tensor_slices((X, Y)).repeat()
     model.fit(batches, steps_per_epoch=20, epochs=LENGTHS[phase] // 20, shuffle=False, verbose=0)
 
@@ -180,14 +199,42 @@ def make(seed: int, style: str, fault: str | None) -> Mutant:
         f"    if phase == {phase}{' and late' if fault == 'cut' else ''}:\n        {variable} = {changed}{_PLANTED}"
     )
     code = textwrap.indent(textwrap.dedent(code), "    ")
-    text = _START.format(seed=seed, weights=weights, lengths=lengths, definitions=definitions, change=change, code=code)
-    if style == "v1":
-        text += _V1.format(step=step, resource=draw.random() < 0.5, control_flow=draw.choice(("enable", "disable")))
-    else:
-        text += _FIT if style == "fit" else _TAPE.format(step=step, decorator="@tf.function\n" * (style != "eager"))
+    extra_loss, treated = "    return tf.constant(0.0)", "    return gradient"
+    if fault == "loss":
+        nan_once = f"1e-6 * tf.sqrt(tf.abs(step - {step}) - 0.5)"
+        extra_loss = f"    if phase == {phase}:\n        return {nan_once}{_PLANTED}\n{extra_loss}"
+    elif fault == "update":
+        treated = f"    if phase == {phase}:\n        return tf.clip_by_value(gradient, 0.1, -0.1){_PLANTED}\n{treated}"
+    parts = {"definitions": definitions, "change": change, "code": code, "extra_loss": extra_loss, "treated": treated}
+    text = _START.format(seed=seed, weights=weights, lengths=lengths, **parts) + _training(draw, style, fault, step)
     text += "" if style == "fit" else draw.choice(_LOOPS) + "\n\n"
     phases = list(range(len(lengths)))
     text += draw.choice(
         ("".join(f"train({phase})\n" for phase in phases), f"for phase in {phases}:\n    train(phase)\n")
     )
     return Mutant(f"{style}_{fault or 'healthy'}_{seed}", text, FAULTS.get(fault or ""))
+
+
+def _training(draw: random.Random, style: str, fault: str | None, step: int) -> str:
+    """Half of the scripts update by hand. A planted rate reaches zero within the first ten steps."""
+    planted = _PLANTED if fault == "rate" else ""
+    by_hand = "[weight.assign_sub(0.02 * gradient) for gradient, weight in pairs]" if draw.random() < 0.5 else ""
+    by_hand = "" if fault == "rate" else by_hand
+    if style.startswith("v1"):
+        rate = f'0.02 * tf.cast(count <= {step % 10}, "float32")' if fault == "rate" else "0.02"
+        apply = by_hand or f"v1.train.GradientDescentOptimizer({rate}).apply_gradients(pairs)"
+        # A session's update is not traced op by op, so its own line counts.
+        apply += _PLANTED if fault in ("rate", "update") else ""
+        control_flow = draw.choice(("enable", "disable"))
+        return _V1.format(step=step, resource=style == "v1_resource", control_flow=control_flow, apply=apply)
+    rate = f"tf.keras.optimizers.schedules.PiecewiseConstantDecay([{step % 10}], [0.02, 0.0])" if planted else "0.02"
+    if style == "fit":
+        optimizer = f"{'Treating' if fault == 'update' else 'keras.optimizers.SGD'}({rate})"
+        return _FIT.format(optimizer=optimizer, planted=planted)
+    made = f"optimizer = tf.keras.optimizers.SGD({rate}){planted}"
+    return _TAPE.format(
+        step=step,
+        decorator="@tf.function\n" if style == "function" else "",
+        optimizer="" if by_hand else f"{made}\noptimizer.build(list(weights.values()))\n\n",
+        apply=by_hand or "optimizer.apply_gradients(pairs)",
+    )

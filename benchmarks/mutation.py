@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks import mutants
 from benchmarks.measuring import AS_WRITTEN, Result, check
 
-_SEEDS = 13
+_SEEDS = 5
 
 
 def is_located(mutant: mutants.Mutant, script: dict[str, Any]) -> bool:
@@ -25,7 +25,7 @@ def mutation(folder: Path) -> Iterator[Result]:
     faulty = [
         mutants.make(s, style, fault) for s in range(_SEEDS) for style in mutants.STYLES for fault in mutants.FAULTS
     ]
-    healthy = [mutants.make(seed, style, None) for seed in range(4) for style in mutants.STYLES]
+    healthy = [mutants.make(seed, style, None) for seed in range(3) for style in mutants.STYLES]
     scenario = folder / "mutants"
     scenario.mkdir()
     for mutant in faulty + healthy:

@@ -1,6 +1,5 @@
 # The symptoms, root causes first: findings are sorted in this order.
 #   severity: fault or note
-#   follows_from: faults that explain it, so that it is not reported beside them
 #   advice: what to do about each cause. `default` serves the causes that are not listed.
 #   advice_if: by cause, advice that takes its place where all these facts were measured. The first that fits counts.
 #   other_causes: those that `default` serves, so that `ignore` can tell them from a misspelling
@@ -42,6 +41,7 @@ non_finite:
     infinite_slope: The value is finite here but its slope is not. Keep the input away from that point, or use an equivalent op such as `tf.square` for `** 2`.
     overflow: Scale the inputs, the loss or the learning rate down, or work in log space.
     input: Clean the data before it is used. Multiplying a NaN by zero or masking it later does not remove it.
+    update: Compute the update in float32, and guard its divisions and roots. In float16 an epsilon of 1e-8 is 0.
     not_positive_definite: Add more to the diagonal, or build the matrix so that it is positive definite.
     compiler: Write the guard so that regrouping cannot lose it, such as `tf.maximum(x, eps)` for `x + eps`.
   advice_if:
@@ -70,7 +70,6 @@ wrong_gradient:
     singular_point: Use one op that is differentiable here, or move the input off this exact point.
 zero_gradient:
   severity: fault
-  follows_from: [wrong_gradient]
   advice:
     default: Keep the op's inputs in the range where it has a slope, by scaling the data or the starting weights.
     clip: Scale the inputs so that they fall inside the range, or replace the clip with a smooth bound or a loss on logits.
@@ -107,6 +106,12 @@ misapplied_gradient:
     other_variable: Use one and the same list of variables for the gradient and for the update.
     never_applied: Call `optimizer.apply_gradients(zip(gradients, variables))`, and in a session run the op that it returns.
     loss_scale: In Keras 3, differentiate `optimizer.scale_loss(loss)` and pass the gradients on as they are. In Keras 2, use both `get_scaled_loss` and `get_unscaled_gradients`.
+    zero_rate: A schedule counts optimizer steps, not epochs, so give it `epochs * steps_per_epoch`. Or set a rate above zero.
+    rounded_away: Keep the variables in float32 (the policy `mixed_bfloat16` or `mixed_float16` does), or raise the rate.
+    no_move: Check the rate, and what this update computes from the gradient.
+    zeros_with_momentum: Call the optimizer only in the steps that should move the weights, or use `gradient_accumulation_steps`.
+    constant_update: Check what is done to the gradient before it is applied. `tf.clip_by_value` takes the lower bound first.
+    unexplained: Check what is done to the gradient before it is applied, and what else this line writes to the weights.
     never_cleared: Set the sum back to zero after each update.
 optimizer_reset:
   severity: fault
@@ -175,7 +180,6 @@ gpu_risk:
 precision_loss:
   other_causes: [dtype]
   severity: note
-  follows_from: [non_finite, zero_gradient, wrong_gradient]
   advice:
     default: If this matters, look for a subtraction of nearly equal numbers or a long sum, and do that step in higher precision.
 rounding:

@@ -15,7 +15,6 @@ class Conditional(BaseModel):
 
 class Symptom(BaseModel):
     severity: Literal["fault", "note"]
-    follows_from: list[str] = []
     advice: dict[str, str]
     advice_if: dict[str, list[Conditional]] = {}
     other_causes: list[str] = []

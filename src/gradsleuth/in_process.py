@@ -7,12 +7,13 @@ from gradsleuth.backends.tensorflow import watch
 from gradsleuth.backends.tensorflow.capture import gaps
 from gradsleuth.backends.tensorflow.capture.sites import Sites
 from gradsleuth.backends.tensorflow.experiments.examiner import Examiner
+from gradsleuth.backends.tensorflow.hooks.events import RunEnding
 from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 from gradsleuth.config.axes import AXES
 from gradsleuth.config.schema import Config
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.records import Ending, Gap, Observation, PlannedRun, Run, Script
-from gradsleuth.records.experiments import Answer, Examine, Lost, Order, results_in
+from gradsleuth.records import Ending, Gap, PlannedRun, Run, Script, arrays
+from gradsleuth.records.experiments import Answer, Examine, Launch, Order, Reproduce
 from gradsleuth.records.journal import Journal
 from gradsleuth.results.rows import Row
 
@@ -20,38 +21,42 @@ from gradsleuth.results.rows import Row
 def subject_of(program: Callable[[], object]) -> Subject:
     """Calls the program once, op by op. An error that it raises before any gradient is the caller's to see."""
     limits, here = Config().limits, Path.cwd()
+    script = Script("", str(here / "test"), "", [], "", [], {})
+    setting = {name: axis.untouched for name, axis in AXES.items()}
+    answers: dict[str, Answer] = {}
+    blobs: dict[str, bytes] = {}
 
-    def run(examine: Examine | None) -> tuple[Journal, Exception | None]:
-        journal, sites = Journal(), Sites(here, here, here)
+    def run(key: str, launch: Launch) -> tuple[Answer, Journal, Exception | None]:
+        journal, sites, failure = Journal(), Sites(here, here, here), None
+        launch.setting = launch.setting | {"mode": "eager"}
         with Hooks() as hooks:
             gaps.report_to(journal, hooks)
-            if examine:
-                Examiner(hooks, journal, sites, limits, examine)
+            if isinstance(launch.experiment, Examine):
+                Examiner(hooks, journal, sites, launch, launch.experiment)
             else:
-                watch.record(hooks, journal, sites, limits, "eager", on_gpu=False)
+                watch.record(hooks, journal, sites, launch)
             try:
                 program()
             except Exception as error:
-                return journal, error
-        return journal, None
+                failure = error
+            ending = Ending("error", repr(failure)) if failure else Ending("ok")
+            hooks.publish(RunEnding(ending))
+        blobs.update(journal.blobs)
+        return Answer.of(key, ending, journal), journal, failure
 
-    def ask(order: Order) -> Answer | Lost:
-        examine = order.launch.experiment
+    def ask(order: Order) -> Answer:
+        experiment = order.launch.experiment
         # A function that was traced here would keep our ops in its graph for good.
-        if not isinstance(examine, Examine) or examine.compiled:
-            return Lost("this experiment needs a process of its own")
+        if isinstance(experiment, Reproduce) or (isinstance(experiment, Examine) and experiment.compiled):
+            return Answer(order.key, Ending("skipped", "this experiment needs a process of its own"))
         if order.key not in answers:
-            journal, error = run(examine)
-            answers[order.key] = Answer(
-                order.key, Ending("error", repr(error)) if error else Ending("ok"), results_in(journal)
-            )
+            answers[order.key] = run(order.key, order.launch)[0]
         return answers[order.key]
 
-    answers: dict[str, Answer] = {}
-    journal, error = run(None)
-    if error and not journal.all(Observation):
+    first, journal, error = run("", Launch(script, setting, limits))
+    if error and not first.observations:
         raise error
-    setting = {name: axis.untouched for name, axis in AXES.items()}
-    record = Run("", "error" if error else "ok", repr(error), journal.all(Observation), gaps=journal.all(Gap))
+    record = Run("", first.ending.outcome, repr(error), first.observations, gaps=journal.all(Gap))
+    record.updates, record.inventory = first.updates, first.inventory
     row = Row(PlannedRun("", "", "", setting, 0, False), record)
-    return Subject(Script("", str(here / "test"), "", [], "", [], {}), [row], limits, lambda key: None, ask)
+    return Subject(script, [row], limits, lambda key: arrays.unpack(blobs[key]) if key in blobs else None, ask)

@@ -69,6 +69,19 @@ SUM_FITS = 0.02  # Of the new term: what float32 leaves when an update is read f
 TELLING_LOSS_SCALE = 16  # A smaller factor could be an average over batches.
 SCALED_BY_HAND = 0.01  # Of the loss scale. Few losses start below this, or above this times the usual 2**15.
 CURES = 0.1  # A cure lowers the loss by this part, which the luck of a few batches does not.
+WHOLLY_SAMPLED = 256  # Entries. A trajectory's sample of a weight that is no larger has them all.
+IDLE_GRADIENT, IDLE_GRADIENT_PER_LOSS = 1e-4, 1e-3  # Absolute, and of the loss. Below either, it may be at a minimum.
+IDLE_SHARE = 0.25  # Of the steps. A schedule that reaches zero later than this has only been rounded to whole epochs.
+ENTRIES_FOR_A_FIT = 16  # Six vectors would explain much of any shorter one.
+WELL_EXPLAINED, UNEXPLAINED = 0.9, 0.2  # The part of a move's square that its gradients predict.
+STANDS_OUT = 2  # Times the usual residual.
+OTHER_SIGNS = 0.05  # A repeated update goes with the gradient in this part of its entries, and against it in as many.
+SAME_UPDATE_WITHOUT_GRADIENT = 0.01  # Moves are read from float32 weights, which are elsewhere after other gradients.
+
+# The course of a loss.
+STANDARD_ERRORS = 3
+FLAT = 0.002  # Of the loss. A smaller change over all the observed steps is none.
+STEPS_FOR_A_TREND = 10
 
 # Explosions, as factors of the first loss.
 

@@ -1,5 +1,7 @@
 """A handful of the mutation benchmark's scripts: each style and each fault once."""
 
+import itertools
+
 import pytest
 
 from benchmarks import mutants, mutation
@@ -7,8 +9,8 @@ from tests.support import MINIMAL, check, write_scenario
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mutants")]
 
-CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(mutants.STYLES, mutants.FAULTS, strict=True)]
-CHOSEN += [mutants.make(0, "v1", "sign"), mutants.make(10, "v1", "scale")]  # At one step, with a loop and without.
+CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(itertools.cycle(mutants.STYLES), mutants.FAULTS)]
+CHOSEN += [mutants.make(0, "v1_reference", "sign"), mutants.make(0, "v1_resource", "rate")]
 
 
 @pytest.fixture(scope="module")

@@ -41,8 +41,11 @@ class Builder:
         node.backward = Backward([upstream], [None, backward(upstream)], start)
         return node.outputs[0]
 
-    def step(self, target, source, gradient=True):
-        """`gradient` is the value that the script got: None, a `Value`, or True where it does not matter."""
+    def step(self, target, source, gradient=True, observed=None):
+        """`gradient` is the value that the script got: None, a `Value`, or True where it does not matter.
+
+        The oracle also needs it as an array, `observed`.
+        """
         gradient = self.value(tf.zeros_like(source.tensor)) if gradient is True else gradient
-        sources = [Source("w", source, source.dtype, False, False, gradient, 0)]
+        sources = [Source("w", source, source.dtype, False, False, gradient, 0, observed)]
         return Step("call@1", "gradient", Site("made.py", 99), self.tape, tick(), sources, [target], [None])

@@ -19,7 +19,8 @@ def checked(step):
 
 def test_the_oracle_agrees_with_a_right_gradient(made):
     w = made.value([0.3, -1.2])
-    result = checked(made.step(made.op("Tanh", made.op("Mul", w, [2.0, 0.5])), w))
+    right = np.float32([2.0, 0.5]) / np.cosh(np.float32([0.6, -0.6])) ** 2
+    result = checked(made.step(made.op("Tanh", made.op("Mul", w, [2.0, 0.5])), w, observed=right))
     assert (result.result, result.evidence) == ("agrees", [])
     assert result.autodiff == pytest.approx(result.differences, rel=1e-7)
 
@@ -39,9 +40,22 @@ def test_the_oracle_blames_tensorflow_for_its_own_wrong_gradient(made):
     assert evidence.facts["right_value"] == {"w": [0.25, 0.5]}
 
 
+@pytest.mark.parametrize("observed", [None, np.zeros(2), np.float32([-0.6, 2.4])])
+def test_the_oracle_does_not_vouch_for_another_gradient_than_the_scripts(made, observed):
+    w = made.value([0.3, -1.2])
+    result = checked(made.step(made.op("Square", w), w, observed=observed))
+    assert result.result == "unchecked" and "that the script got" in result.reason
+
+
+def test_differences_that_are_nan_are_no_kink(made):
+    w = made.value([0.0, 0.0, 0.0, 0.0])
+    result = checked(made.step(made.op("Pow", w, [1.5] * 4), w, observed=np.zeros(4)))
+    assert result.result == "unchecked" and "do not settle" in result.reason
+
+
 def test_a_kink_is_no_fault(made):
     w = made.value([0.0, 0.0])
-    result = checked(made.step(made.op("Relu", w), w))
+    result = checked(made.step(made.op("Relu", w), w, observed=np.zeros(2)))
     assert (result.result, result.evidence) == ("kink", [])
 
 

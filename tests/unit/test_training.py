@@ -1,7 +1,6 @@
 """The symptoms of training, on loops that run in this process."""
 
 import functools
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,43 +9,17 @@ import tensorflow as tf
 
 from gradsleuth import in_process
 from gradsleuth.aggregation import verdict
-from gradsleuth.backends.tensorflow.capture import gaps
-from gradsleuth.backends.tensorflow.capture.sites import Sites
-from gradsleuth.backends.tensorflow.experiments.follower import follow
-from gradsleuth.backends.tensorflow.hooks.events import RunEnding
-from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 from gradsleuth.diagnosis import diagnose
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.records import Ending
-from gradsleuth.records.experiments import Answer, Follow, Lost, results_in
-from gradsleuth.records.journal import Journal
+from gradsleuth.records.experiments import Lost
 
 X = np.random.RandomState(0).normal(size=(8, 3)).astype("float32")
 START = np.random.RandomState(1).normal(size=(2, 3, 3)).astype("float32")
 SYMPTOMS = ("untrained_variable", "misapplied_gradient", "optimizer_reset", "exploding_gradient", "loss_mismatch")
 
 
-def subject_of(program):
-    plain, answers = in_process.subject_of(program), {}
-
-    def ask(order):
-        launch, journal, here = order.launch, Journal(), Path.cwd()
-        if not isinstance(launch.experiment, Follow):
-            return plain._ask(order)
-        if order.key not in answers:
-            with Hooks() as hooks:
-                gaps.report_to(journal, hooks)
-                follow(hooks, journal, Sites(here, here, here), launch.limits, launch.experiment)
-                program()
-                hooks.publish(RunEnding(Ending("ok")))
-            answers[order.key] = Answer(order.key, Ending("ok"), results_in(journal))
-        return answers[order.key]
-
-    return Subject(plain.script, plain.rows, plain.limits, plain.values, ask)
-
-
 def diagnosed(program, *symptoms):
-    subject = subject_of(program)
+    subject = in_process.subject_of(program)
     diagnosis = diagnose.joined(subject, [diagnose.look_for(name, subject) for name in symptoms])
     assert [entry.reason for entry in diagnosis.ledger if entry.state == "not_checked"] == []
     return verdict.merged(diagnosis.findings)
@@ -120,5 +93,6 @@ def test_normalisation_in_inference_mode_is_a_note(training, expected):
 @pytest.mark.parametrize("symptom", SYMPTOMS)
 def test_a_lost_run_is_no_all_clear(symptom):
     plain = in_process.subject_of(functools.partial(train, steps=2))
+    plain.rows[0].run.inventory = None
     subject = Subject(plain.script, plain.rows, plain.limits, plain.values, lambda order: Lost("gone"))
     assert "not_checked" in {entry.state for entry in diagnose.look_for(symptom, subject).ledger}

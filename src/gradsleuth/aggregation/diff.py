@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from gradsleuth.config import axes
 from gradsleuth.config.errors import InputError
 from gradsleuth.diagnosis import job
-from gradsleuth.diagnosis.compare import afterwards
+from gradsleuth.diagnosis.compare import stored_runs
+from gradsleuth.diagnosis.compare.runs import contrast
 from gradsleuth.records import Script
 from gradsleuth.records.evidence import Trace
 from gradsleuth.results import phrases
-from gradsleuth.results.contrast import contrast
 from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
 from gradsleuth.results.rows import Group, Row
 from gradsleuth.results.stored import StoredScenario
@@ -276,7 +276,7 @@ def _drift(
                 )
             )
     differing.sort(key=lambda sides: (not (sides[0][2] and sides[1][2]), not sides[1][0].is_whole))
-    result.agreement = next(filter(None, (afterwards.explain(*sides, "the old run") for sides in differing[:4])), None)
+    result.agreement = next(filter(None, (stored_runs.explain(*sides, "the old run") for sides in differing[:4])), None)
     result.steps = set.intersection(*covered) if covered else set()
     result.drifts.sort(key=lambda drift: -drift.relative)
     result.incomparable += [

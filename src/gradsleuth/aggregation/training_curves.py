@@ -7,8 +7,8 @@ from collections import defaultdict
 import numpy as np
 
 from gradsleuth.aggregation.verdict import Verdict
+from gradsleuth.analysis.trajectory import Lookup
 from gradsleuth.records import Observation, arrays, key_of
-from gradsleuth.results.distance import Lookup
 from gradsleuth.results.findings import ResultModel
 
 _LAYERS_SHOWN = 12

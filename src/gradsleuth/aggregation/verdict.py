@@ -12,7 +12,7 @@ from gradsleuth.diagnosis.job import DiagnosedScript
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import Script, Site, digest_of, key_of
-from gradsleuth.results.findings import ScriptResult, Unchecked
+from gradsleuth.results.findings import Learning, ScriptResult, Unchecked
 from gradsleuth.results.ledger import status_of
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
@@ -78,6 +78,7 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
         expectations=expectations.check(variant.expect, rows, findings),
         comparisons=comparisons,
         agreement=max(agreements, key=lambda one: (bool(one.parting), bool(one.reason)), default=None),
+        learning=[_in_its_cell(stored, script, loop) for one in measures[:1] for loop in one.learning],
         oracle=[check for one in measures for check in one.oracle],
         not_tested=coverage.not_tested(counted, comparisons) + coverage.spared(stored, rows),
         coverage=coverage.described(stored, script, rows),
@@ -92,6 +93,11 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
     distances = {run_id: distance for one in reversed(measures) for run_id, distance in one.distances.items()}
     result.outcomes = Counter(row.run.outcome for row in listed)
     return Verdict(result, findings, script, listed, subjects, distances)
+
+
+def _in_its_cell(stored: StoredScenario, script: Script, loop: Learning) -> Learning:
+    place = _unchecked(stored, script, "", "", loop.file, loop.line)
+    return loop.model_copy(update={"file": place.file, "line": place.line, "cell": place.cell})
 
 
 def _unchecked(

@@ -1,36 +1,41 @@
 """Parts of a model that are declared and take no effect in its training: penalties, dropout and normalisation."""
 
-from __future__ import annotations
+import functools
+from collections.abc import Iterator
 
-from typing import Iterator
-
-from ..records.evidence import Evidence
-from ..records.history import History, Taken, Weight, names_of
-from ..records.training import Suspicion
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import StepSample, Trajectory, names_of
+from gradsleuth.records.evidence import Evidence
 
 
-def find(history: History) -> Iterator[Suspicion]:
-    trained = history.trained()
+def _last_step_training(trajectory: Trajectory, numbers: list[int]) -> StepSample | None:
+    own = trajectory.trained.intersection(trajectory.named(numbers))
+    return next((step for step in reversed(trajectory.steps) if own.intersection(step.norms)), None)
 
-    def training(weights: list[Weight]) -> Taken | None:
-        own = trained.intersection(weights)
-        return next((taken for taken in reversed(history.taken) if own.intersection(taken.norms)), None)
 
-    missed = [(p, taken) for p in history.penalties for taken in [training(p.weights)] if taken and not p.reached]
-    missed = [(penalty, taken) for penalty, taken in missed if penalty.value != 0]
+def unused_penalties(trajectory: Trajectory) -> Iterator[Suspicion]:
+    trained, training = trajectory.trained, functools.partial(_last_step_training, trajectory)
+    missed = [
+        (p, step) for p in trajectory.inventory.penalties for step in [training(p.weights)] if step and not p.reached
+    ]
+    missed = [(penalty, step) for penalty, step in missed if penalty.value != 0]
     if missed:
-        (penalty, taken), total = missed[0], sum(penalty.value or 0.0 for penalty, _ in missed)
-        weights = [weight for penalty, _ in missed for weight in penalty.weights if weight in trained]
+        (penalty, step), total = missed[0], sum(penalty.value or 0.0 for penalty, _ in missed)
+        weights = [weight for penalty, _ in missed for weight in trajectory.named(penalty.weights) if weight in trained]
         detail = f"No backward pass went through it, while {names_of(weights)} trained."
-        detail += f" It would add {total:.3g} to a loss of {taken.loss:.3g}." if total else ""
-        evidence = Evidence("loss_mismatch", "unused_penalty", detail, taken.id, site=taken.site)
+        detail += f" It would add {total:.3g} to a loss of {step.loss:.3g}." if total else ""
+        evidence = Evidence("loss_mismatch", "unused_penalty", detail, step.id, site=step.seen.site)
         evidence.sources = [weight.name for weight in weights]
         evidence.related = [penalty.site for penalty, _ in missed if penalty.site]
         where = f" of line {penalty.site.line}" if penalty.site else ""
         yield Suspicion(evidence, f"{penalty.name}{where} never reaches the loss", waits=True)
-    for layer in history.modal_layers:
-        step = None if layer.trained else training(layer.block)
+
+
+def layers_in_inference_mode(trajectory: Trajectory) -> Iterator[Suspicion]:
+    for layer in trajectory.inventory.modal_layers:
+        step = None if layer.trained else _last_step_training(trajectory, layer.block)
         if step:
-            detail = f"It never ran with `training=True` under a tape, while {names_of(layer.block)} trained."
+            block = names_of(trajectory.named(layer.block))
+            detail = f"It never ran with `training=True` under a tape, while {block} trained."
             evidence = Evidence("inference_mode", "no_training_flag", detail, step.id, site=layer.site)
             yield Suspicion(evidence, f"{layer.name} runs in inference mode while its block is trained")

@@ -1,36 +1,40 @@
 """Updates that do not follow from the gradient, judged by the values that were given and the weights that moved."""
 
-from __future__ import annotations
-
 import bisect
-from typing import Iterator
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
-from .. import thresholds
-from ..records import Site
-from ..records.arrays import Array
-from ..records.evidence import Evidence
-from ..records.history import Applied, History, Taken, Weight, cosine, names_of, same
-from ..records.training import Suspicion
+from gradsleuth import thresholds
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import StepSample, Trajectory, UpdateSample, cosine, names_of, same
+from gradsleuth.records import Site
+from gradsleuth.records.arrays import Array
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.trajectory import Weight
 
 _RECENT = 8  # So many gradient calls back, an update's gradient is looked for.
 
 
-def find(history: History) -> Iterator[Suspicion]:
-    times = [taken.time for taken in history.taken]
-    recent = {a: history.taken[: bisect.bisect(times, a.time)][-_RECENT:][::-1] for a in history.applied}
-    crossed = {update: _crossed(update, recent[update]) for update in history.applied}
-    yield from _other_variable(history, crossed)
-    yield from _never_applied(history, {source for pairs in crossed.values() for _, source, _ in pairs})
-    yield from _crossed_by_hand(history)
+def find(trajectory: Trajectory) -> Iterator[Suspicion]:
+    times = [step.seen.time for step in trajectory.steps]
+    recent = {
+        a: trajectory.steps[: bisect.bisect(times, a.record.time)][-_RECENT:][::-1] for a in trajectory.optimizer_steps
+    }
+    crossed = {update: _crossed(update, recent[update]) for update in trajectory.optimizer_steps}
+    yield from _other_variable(trajectory, crossed)
+    yield from _never_applied(trajectory, {source for pairs in crossed.values() for _, source, _ in pairs})
+    yield from _crossed_by_hand(trajectory)
     yield from _loss_scale(recent)
-    yield from _never_cleared(history)
+    yield from _never_cleared(trajectory)
 
 
-def _suspicion(cause: str, message: str, detail: str, taken: Taken, site: Site | None, of: list[Weight]) -> Suspicion:
-    evidence = Evidence("misapplied_gradient", cause, detail, taken.id, site=site or taken.site)
-    evidence.sources, evidence.related = [weight.name for weight in of], list(filter(None, [taken.site]))
+def _suspicion(
+    cause: str, message: str, detail: str, step: StepSample, site: Site | None, of: list[Weight]
+) -> Suspicion:
+    evidence = Evidence("misapplied_gradient", cause, detail, step.id, site=site or step.seen.site)
+    evidence.sources, evidence.related = [weight.name for weight in of], list(filter(None, [step.seen.site]))
     return Suspicion(evidence, message)
 
 
@@ -47,18 +51,18 @@ def _follows(given: Array, gradient: Array) -> bool:
     )
 
 
-def _crossed(update: Applied, recent: list[Taken]) -> list[tuple[Weight, Weight, Taken]]:
+def _crossed(update: UpdateSample, recent: list[StepSample]) -> list[tuple[Weight, Weight, StepSample]]:
     """Each weight that got another's gradient, and not its own."""
     pairs = []
     for weight, given in update.given.items():
-        if any(weight in taken.gradients and _resembles(given, taken.gradients[weight]) for taken in recent):
+        if any(weight in step.gradients and _resembles(given, step.gradients[weight]) for step in recent):
             continue
         alike = (
             (s, t) for t in recent for s, g in t.gradients.items() if s.shape == weight.shape and _follows(given, g)
         )
-        source, taken = next(alike, (None, None))
-        if source and taken and source is not weight:
-            pairs.append((weight, source, taken))
+        source, step = next(alike, (None, None))
+        if source and step and source is not weight:
+            pairs.append((weight, source, step))
     return pairs
 
 
@@ -68,51 +72,51 @@ def _resembles(given: Array, own: Array) -> bool:
 
 
 def _other_variable(
-    history: History, crossed: dict[Applied, list[tuple[Weight, Weight, Taken]]]
+    trajectory: Trajectory, crossed: dict[UpdateSample, list[tuple[Weight, Weight, StepSample]]]
 ) -> Iterator[Suspicion]:
-    by_line: dict[Site | None, list[Applied]] = {}
-    for update in history.applied:
-        by_line.setdefault(update.site, []).append(update)
+    by_line: dict[Site | None, list[UpdateSample]] = {}
+    for update in trajectory.optimizer_steps:
+        by_line.setdefault(update.record.site, []).append(update)
     for site, updates in by_line.items():
         wrong = [update for update in updates if crossed[update]]
         if not wrong or (len(wrong) < 2 and len(updates) > 1) or any(_is_copy(u, crossed[u]) for u in wrong):
             continue
         pairs = crossed[wrong[-1]]
-        weight, source, taken = max(pairs, key=lambda pair: pair[0].size)
+        weight, source, step = max(pairs, key=lambda pair: pair[0].size)
         stuck = [source for _, source, _ in pairs if not source.moved]
         detail = f"In {len(wrong)} of {len(updates)} updates, {weight.name} was given the gradient of {source.name}."
         if weight.name == source.name and weight.site and source.site:
             detail += f" The first was made on line {weight.site.line}, and the second on line {source.site.line}."
         detail += f" {names_of(stuck)} never moved." if stuck else ""
         message = f"the gradient of {names_of([source for _, source, _ in pairs])} is applied to another variable"
-        found = _suspicion("other_variable", message, detail, taken, site, [pair[1] for pair in pairs])
+        found = _suspicion("other_variable", message, detail, step, site, [pair[1] for pair in pairs])
         # A worker that is synchronised now and then has not moved yet.
-        found.waits = len(stuck) == len(pairs) and not any(weight in taken.norms for weight, _, _ in pairs)
+        found.waits = len(stuck) == len(pairs) and not any(weight in step.norms for weight, _, _ in pairs)
         yield found
 
 
-def _is_copy(update: Applied, pairs: list[tuple[Weight, Weight, Taken]]) -> bool:
+def _is_copy(update: UpdateSample, pairs: list[tuple[Weight, Weight, StepSample]]) -> bool:
     """The sources are a working copy that is kept near the weights, as in meta-learning or with several workers."""
-    if any(weight in taken.norms for weight, _, taken in pairs) or not any(source.moved for _, source, _ in pairs):
+    if any(weight in step.norms for weight, _, step in pairs) or not any(source.moved for _, source, _ in pairs):
         return False
-    weight, source, taken = max(pairs, key=lambda pair: pair[0].size)
-    if source.written_at or weight not in update.after or source not in taken.values:
+    weight, source, step = max(pairs, key=lambda pair: pair[0].size)
+    if source.written_at or weight not in update.after or source not in step.values:
         return True
-    return not cosine(update.after[weight], taken.values[source]) < thresholds.A_COPY
+    return not cosine(update.after[weight], step.values[source]) < thresholds.A_COPY
 
 
-def _crossed_by_hand(history: History) -> Iterator[Suspicion]:
+def _crossed_by_hand(trajectory: Trajectory) -> Iterator[Suspicion]:
     """Without an optimizer the moves tell. They are joined over the steps, which gives even a scalar a direction."""
-    optimized = history.optimized()
-    for steps in history.by_call().values():
+    optimized = trajectory.optimized
+    for steps in trajectory.by_call.values():
         first = steps[: thresholds.ENTRIES_FOR_SIGNS]
-        weights = [weight for weight in first[0].gradients if all(weight in taken.gradients for taken in first)]
+        weights = [weight for weight in first[0].gradients if all(weight in step.gradients for step in first)]
         by_hand = [weight for weight in weights if weight.moved and weight not in optimized]
         if len(first) <= thresholds.AGAIN_AND_AGAIN or not by_hand:
             continue
-        slopes = {weight: np.concatenate([taken.gradients[weight] for taken in first[:-1]]) for weight in weights}
+        slopes = {weight: np.concatenate([step.gradients[weight] for step in first[:-1]]) for weight in weights}
         for weight in by_hand:
-            moves = -np.diff([taken.values[weight].astype(float) for taken in first], axis=0).reshape(-1)
+            moves = -np.diff([step.values[weight].astype(float) for step in first], axis=0).reshape(-1)
             own = cosine(moves, slopes[weight])
             alike = (other for other in weights if other.shape == weight.shape and other is not weight)
             source = next((other for other in alike if cosine(moves, slopes[other]) > thresholds.SAME_DIRECTION), None)
@@ -126,17 +130,19 @@ def _crossed_by_hand(history: History) -> Iterator[Suspicion]:
                 break
 
 
-def _never_applied(history: History, applied_elsewhere: set[Weight]) -> Iterator[Suspicion]:
-    cared_for = history.optimized() | applied_elsewhere
-    idle = [optimizer for optimizer in history.optimizers if not optimizer.updated and optimizer.site]
-    for steps in history.by_call().values():
+def _never_applied(trajectory: Trajectory, applied_elsewhere: set[Weight]) -> Iterator[Suspicion]:
+    cared_for = trajectory.optimized | applied_elsewhere
+    idle = [optimizer for optimizer in trajectory.optimizers if not optimizer.updated and optimizer.site]
+    for steps in trajectory.by_call.values():
         last = steps[-1]
         left = [w for w, norm in last.norms.items() if norm > 0 and w.trainable and not w.moved and w not in cared_for]
-        unused = [o for o in idle if not o.compiled or (last.fit and last.fit.optimizer is o)]
+        unused = [o for o in idle if not o.compiled or (last.seen.fit and last.seen.fit.optimizer == o.number)]
         lasting = [
-            weight for weight in left if sum(weight in taken.norms for taken in steps) > thresholds.AGAIN_AND_AGAIN
+            weight for weight in left if sum(weight in step.norms for step in steps) > thresholds.AGAIN_AND_AGAIN
         ]
-        partly = [update.site for update in history.applied if update.given.keys() & last.norms.keys()]
+        partly = [
+            update.record.site for update in trajectory.optimizer_steps if update.given.keys() & last.norms.keys()
+        ]
         partly += [weight.written_at for weight in last.norms if weight.written_at]
         if not lasting or not (unused or partly):
             continue
@@ -147,49 +153,52 @@ def _never_applied(history: History, applied_elsewhere: set[Weight]) -> Iterator
         found = _suspicion("never_applied", message, detail, last, None if unused else partly[-1], lasting)
         found.evidence.related += [optimizer.site for optimizer in unused[-1:] if optimizer.site]
         # Without an optimizer that waits for them, they may be left out on purpose.
-        found.evidence.deliberate, found.waits = not unused, True
+        found.evidence.meant, found.waits = not unused, True
         yield found
 
 
-def _loss_scale(recent: dict[Applied, list[Taken]]) -> Iterator[Suspicion]:
+def _loss_scale(recent: dict[UpdateSample, list[StepSample]]) -> Iterator[Suspicion]:
     """The factors of the loss, of the script and of the optimizer must come to one."""
     for update, candidates in recent.items():
-        scale, taken = (
-            update.loss_scale,
+        scale, step = (
+            update.record.loss_scale,
             next((t for t in candidates if t.gradients.keys() & update.given.keys()), None),
         )
-        if scale < thresholds.TELLING_LOSS_SCALE or taken is None or not np.isfinite(taken.norm):
+        if scale < thresholds.TELLING_LOSS_SCALE or step is None or not np.isfinite(step.norm):
             continue
-        weights = [weight for weight in update.given if weight in taken.gradients]
-        given, own = (np.concatenate([part[weight] for weight in weights]) for part in (update.given, taken.gradients))
+        weights = [weight for weight in update.given if weight in step.gradients]
+        given, own = (np.concatenate([part[weight] for weight in weights]) for part in (update.given, step.gradients))
         by_script = np.log(np.linalg.norm(given.astype(float)) / np.linalg.norm(own.astype(float))) / np.log(scale)
         if not (cosine(given, own) > thresholds.SAME_DIRECTION and abs(by_script - round(by_script)) < 0.01):
             continue
-        power = taken.scaled + round(by_script) - update.unscales
+        power = step.seen.scaled + round(by_script) - update.record.unscales
         if power == 0:
             return
         how = "scaled up" if power > 0 else "scaled down"
         divided = ("not divided by it", "divided by it once", "divided by it twice")[
-            min(2, max(0, update.unscales - round(by_script)))
+            min(2, max(0, update.record.unscales - round(by_script)))
         ]
         detail = (
-            f"The loss is {'' if taken.scaled else 'not '}multiplied by the loss scale of {scale:g}, "
+            f"The loss is {'' if step.seen.scaled else 'not '}multiplied by the loss scale of {scale:g}, "
             f"and the gradient is {divided}. "
             f"So each update is made from {scale**power:g} times the gradient."
         )
-        found = _suspicion("loss_scale", f"loss scaling leaves the gradient {how}", detail, taken, update.site, weights)
-        # A loss this large may have been multiplied by hand.
-        found.evidence.deliberate = not taken.scaled and abs(taken.loss) > thresholds.SCALED_BY_HAND * scale
+        found = _suspicion(
+            "loss_scale", f"loss scaling leaves the gradient {how}", detail, step, update.record.site, weights
+        )
+        # A script that reads the scale, or has a loss this large, may have multiplied it by hand.
+        large = not step.seen.scaled and abs(step.loss) > thresholds.SCALED_BY_HAND * scale
+        found.evidence.meant = large or bool(update.optimizer and update.optimizer.scale_read and not step.seen.scaled)
         yield found
         return
 
 
-def _never_cleared(history: History) -> Iterator[Suspicion]:
+def _never_cleared(trajectory: Trajectory) -> Iterator[Suspicion]:
     reported: set[Site | None] = set()
-    for steps in history.by_call().values():
+    for steps in trajectory.by_call.values():
         weights = [w for w in steps[-1].gradients if w.moved and w.size >= thresholds.ENTRIES_FOR_A_SUM]
         for weight in sorted(weights, key=lambda weight: -weight.size)[:2]:
-            updates = _updates_of(weight, steps, history)
+            updates = _updates_of(weight, steps, trajectory)
             site = updates[-1][2] if updates else None
             if site not in reported and _is_running_sum(weight, updates, steps):
                 reported.add(site)
@@ -201,21 +210,27 @@ def _never_cleared(history: History) -> Iterator[Suspicion]:
                 yield _suspicion("never_cleared", message, detail, steps[-1], site, [weight])
 
 
-def _updates_of(weight: Weight, steps: list[Taken], history: History) -> list[tuple[int, Array, Site | None]]:
+def _updates_of(
+    weight: Weight, steps: list[StepSample], trajectory: Trajectory
+) -> list[tuple[int, Array, Site | None]]:
     """What its optimizer was given, or else how the script moved it."""
-    given = [(update.time, update.given[weight], update.site) for update in history.applied if weight in update.given]
-    if weight in history.optimized():
+    given = [
+        (update.record.time, update.given[weight], update.record.site)
+        for update in trajectory.optimizer_steps
+        if weight in update.given
+    ]
+    if weight in trajectory.optimized:
         return given
-    known = [taken for taken in steps if weight in taken.values]
-    moves = [(b.time, a.values[weight].astype(float) - b.values[weight]) for a, b in zip(known, known[1:])]
+    known = [step for step in steps if weight in step.values]
+    moves = [(b.seen.time, a.values[weight].astype(float) - b.values[weight]) for a, b in itertools.pairwise(known)]
     return [(time, move, weight.written_at) for time, move in moves if move.any()]
 
 
-def _is_running_sum(weight: Weight, updates: list[tuple[int, Array, Site | None]], steps: list[Taken]) -> bool:
+def _is_running_sum(weight: Weight, updates: list[tuple[int, Array, Site | None]], steps: list[StepSample]) -> bool:
     """Fits each update as `kept * the last one + rate * the new gradients`. Momentum keeps less than all."""
     fits = []
-    for (start, earlier, _), (end, later, _) in zip(updates, updates[1:]):
-        new = [t.gradients[weight].astype(float) for t in steps if start <= t.time < end and weight in t.gradients]
+    for (start, earlier, _), (end, later, _) in itertools.pairwise(updates):
+        new = [t.gradients[weight].astype(float) for t in steps if start <= t.seen.time < end and weight in t.gradients]
         if not new or not np.isfinite([*new, earlier, later]).all():
             break
         terms = np.stack([earlier.astype(float), np.sum(new, 0)], 1)

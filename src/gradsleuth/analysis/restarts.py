@@ -1,25 +1,26 @@
 """Optimizers that are replaced again and again, while their weights train on."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
-from typing import Iterator
+from gradsleuth import thresholds
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import Trajectory
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Remedy
+from gradsleuth.records.trajectory import Optimizer
 
-from .. import thresholds
-from ..records.evidence import Evidence
-from ..records.history import History, Optimizer, same
-from ..records.training import Remedy, Suspicion
 
-
-def find(history: History) -> Iterator[Suspicion]:
+def find(trajectory: Trajectory) -> Iterator[Suspicion]:
     chains: dict[object, list[Optimizer]] = {}
-    for optimizer in history.optimizers:
+    for optimizer in trajectory.optimizers:
         if optimizer.stateful and optimizer.updates:
             chains.setdefault((optimizer.site, frozenset(optimizer.updated)), []).append(optimizer)
     for chain in chains.values():
         first, handovers = chain[0], sum(map(_takes_over, chain, chain[1:]))
-        taken = next((taken for taken in history.taken if first.updated.intersection(taken.norms)), None)
+        weights = trajectory.named(first.updated)
+        step = next((step for step in trajectory.steps if not step.norms.keys().isdisjoint(weights)), None)
         # A search or a cross-validation hands over nothing, or only now and then.
-        if not taken or handovers < max(2, len(chain) - 2):
+        if not step or handovers < max(2, len(chain) - 2):
             continue
         longest = max(optimizer.updates for optimizer in chain)
         detail = (
@@ -27,14 +28,13 @@ def find(history: History) -> Iterator[Suspicion]:
             f"{'one update' if longest == 1 else f'at most {longest} updates'}."
         )
         cause = "every_step" if longest == 1 else "in_a_loop"
-        weights = sorted(first.updated, key=lambda weight: weight.number)
-        evidence = Evidence("optimizer_reset", cause, detail, taken.id, site=first.site)
-        evidence.sources, evidence.related = [weight.name for weight in weights], list(filter(None, [taken.site]))
-        evidence.deliberate = handovers < thresholds.AGAIN_AND_AGAIN  # A few stages, each with its own rate.
-        remedy = Remedy("keep_optimizer", weights=[weight.number for weight in weights])
+        evidence = Evidence("optimizer_reset", cause, detail, step.id, site=first.site)
+        evidence.sources, evidence.related = [weight.name for weight in weights], list(filter(None, [step.seen.site]))
+        evidence.meant = handovers < thresholds.AGAIN_AND_AGAIN  # A few stages, each with its own rate.
+        remedy = Remedy("keep_optimizer", weights=first.updated)
         yield Suspicion(evidence, f"{first.name} is made anew while the same weights train on", [remedy])
 
 
 def _takes_over(old: Optimizer, new: Optimizer) -> bool:
     """The new one starts just where the old one left off."""
-    return old.left_at is not None and new.started_from is not None and same(old.left_at, new.started_from)
+    return bool(old.left_at) and old.left_at == new.started_from

@@ -1,21 +1,21 @@
 """A weight that a session may overwrite while the backward pass still reads it."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
-from typing import Iterator
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import Trajectory
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Remedy
 
-from ..records.evidence import Evidence
-from ..records.history import History
-from ..records.training import Remedy, Suspicion
 
-
-def find(history: History) -> Iterator[Suspicion]:
+def find(trajectory: Trajectory) -> Iterator[Suspicion]:
     """It only explains runs that are seen to differ. Many graphs allow the race and never lose it."""
-    for race in history.races[:1]:
+    for race in trajectory.inventory.races[:1]:
+        weight = trajectory.weights[race.weight]
         detail = (
-            f"{race.writer} overwrites {race.weight.name} in place, and nothing makes it wait for the "
+            f"{race.writer} overwrites {weight.name} in place, and nothing makes it wait for the "
             f"{race.reader} of the backward pass, which reads that weight."
         )
-        evidence = Evidence("run_to_run", "update_race", detail, op=race.writer, site=race.weight.site)
-        evidence.sources = [race.weight.name]
+        evidence = Evidence("run_to_run", "update_race", detail, op=race.writer, site=weight.site)
+        evidence.sources = [weight.name]
         yield Suspicion(evidence, "", [Remedy("resource_variables")])

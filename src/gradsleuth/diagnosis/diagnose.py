@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pydantic import BaseModel, ConfigDict
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import consequences, symptoms
+from gradsleuth.diagnosis import causes, symptoms
 from gradsleuth.diagnosis.subject import Measures, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import own_failure
@@ -37,6 +37,9 @@ def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagn
     ledger, findings = Ledger(name, subject.place.slug, subject.calls), []
     try:
         for finding in find(ledger):
+            if finding.unconfirmed:
+                ledger.not_checked(f"{finding.message}, but {finding.unconfirmed}", finding.at, site=finding.site)
+                continue
             findings.append(finding)
             if finding.severity == "fault" and finding.symptom == name:
                 ledger.found(finding.at)
@@ -53,7 +56,7 @@ def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagn
 
 def joined(subject: Subject, parts: list[Diagnosis]) -> Diagnosis:
     return Diagnosis(
-        findings=_root_causes(consequences.fold([finding for part in parts for finding in part.findings])),
+        findings=causes.roots([finding for part in parts for finding in part.findings]),
         ledger=[entry for part in parts for entry in part.ledger],
         measures=subject.measures,
     )
@@ -67,17 +70,3 @@ def _confirm_reproducer(finding: Diagnosed, subject: Subject) -> None:
         if not isinstance(answer, Lost) and answer.ending.outcome == "error" and "AssertionError" in answer.output:
             shrunk.output = answer.output.partition("Traceback (most recent call last)")[0].strip()[-2000:]
             finding.shrunk = shrunk
-
-
-def _root_causes(findings: list[Diagnosed]) -> list[Diagnosed]:
-    faults = {finding.symptom for finding in findings if finding.severity == "fault"}
-    racing = {f.site and f.site.line for f in findings if (f.symptom, f.cause) == ("run_to_run", "kernel")}
-
-    def follows(finding: Diagnosed) -> bool:
-        if finding.symptom == "wrong_gradient":  # A racing kernel loses terms.
-            return (finding.site and finding.site.line) in racing
-        if (finding.symptom, finding.cause) == ("non_finite", "imposed_mode"):
-            return "mismatch" in faults
-        return bool(faults.intersection(SYMPTOMS[finding.symptom].follows_from))
-
-    return [finding for finding in findings if not follows(finding)]

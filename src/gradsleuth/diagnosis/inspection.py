@@ -1,19 +1,25 @@
 """The one traced run that the oracle and the notes on a step's ops share."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from gradsleuth import thresholds
+from gradsleuth.diagnosis.compare.comparator import step_distance
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.records import Observation
+from gradsleuth.records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Observation
 from gradsleuth.records.evidence import Inspection
 from gradsleuth.records.experiments import Failed, Inspect
+from gradsleuth.results.rows import Row
 
 
 @dataclass
 class Inspected:
     tracer: Tracer
     results: dict[str, Inspection | Failed]
+    python: dict[str, list[str]] = field(default_factory=dict)  # `Inspection.python`, of the trace op by op.
+    not_reproduced: list[Observation] = field(default_factory=list)  # Op by op, their loss or gradient was another.
 
     def steps(self) -> list[tuple[Observation, Inspection]]:
         """The first and last step of each gradient call, and each that takes a new path."""
@@ -25,14 +31,15 @@ class Inspected:
 
 
 def has_value(seen: Observation) -> bool:
-    return (
-        not seen.built_only and any(g.digest for g in seen.gradients) and not any(g.non_finite for g in seen.gradients)
-    )
+    return not seen.built_only and seen.is_finite and any(gradient.digest for gradient in seen.gradients)
 
 
 def inspect(subject: Subject) -> Inspected:
     """The engine sees which steps take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
+    if draws_otherwise_op_by_op(row):
+        twin = subject.groups.get((*subject.key_of(row)[:-1], "equal draws"))
+        row = twin.first if twin and twin.first.is_whole else row
     steps: dict[str, list[str]] = defaultdict(list)
     for seen in filter(has_value, row.observations.values()):
         steps[seen.call].append(seen.id)
@@ -46,4 +53,42 @@ def inspect(subject: Subject) -> Inspected:
     if not subject.options.thorough:
         telling = {*search.ends, *firsts}
         search.routine = [seen.id for seen in in_order if seen.plain_graph and seen.id not in telling]
-    return Inspected(tracer, tracer.examine(search, (seen.id for seen in in_order)))
+    results = tracer.examine(search, (seen.id for seen in in_order))
+    python = {at: result.python for at, result in results.items() if not isinstance(result, Failed) and result.python}
+    inspected = Inspected(tracer, results, python, list(_not_reproduced(in_order, tracer.op_by_op)))
+    _trace_the_graph_instead(inspected)
+    return inspected
+
+
+def draws_otherwise_op_by_op(row: Row) -> bool:
+    """A graph seeds its stateful ops otherwise than eager code, and XLA has generators of its own."""
+    noticed = row.run.noticed
+    return STATEFUL_DRAWS in noticed or (DRAWS_IN_FUNCTIONS in noticed and "xla" in row.effective["mode"])
+
+
+def _not_reproduced(steps: list[Observation], traced: dict[str, Observation]) -> Iterator[Observation]:
+    """Rounding piles up as the weights train, so a distance may grow from step to step, but not jump."""
+    drift = 0.0
+    for seen in (seen for seen in steps if seen.id in traced and not seen.thread):
+        distance = step_distance(seen, traced[seen.id])
+        if distance <= max(thresholds.SAME_STEP, thresholds.NOISE_MARGIN * drift):
+            drift = max(drift, distance)
+        else:
+            yield seen
+
+
+def _trace_the_graph_instead(inspected: Inspected) -> None:
+    """What the oracle said of such a step is not about the script's gradient. A trace of the graph itself is."""
+    by_call: dict[str, list[str]] = defaultdict(list)
+    for seen in inspected.not_reproduced:
+        if seen.executed not in ("eager", "session"):  # Those are traced as they are written.
+            by_call[seen.call].append(seen.id)
+    ends = list(dict.fromkeys(at for ids in by_call.values() for at in (ids[0], ids[-1])))
+    for at, result in inspected.tracer.all_compiled(Inspect(ends), ends).items() if ends else ():
+        op_by_op = inspected.results[at]
+        if isinstance(result, Failed):
+            result = Failed(f"op by op the step gives another gradient, and its graph was not traced: {result.reason}")
+        elif not isinstance(op_by_op, Failed):
+            result.value.evidence = result.value.evidence or op_by_op.value.evidence
+            result.losses, result.ops, result.broadcasts = op_by_op.losses, op_by_op.ops, op_by_op.broadcasts
+        inspected.results[at] = result

@@ -75,6 +75,7 @@ class Lab(Archive, contextlib.ExitStack):
                 line = self._carry_out(order)
                 if line is None:
                     return Lost(WORKER_ENDED)
+                self.stored.find_new_blobs()
                 self.answers[order.key] = line
                 if self._is_final(from_tagged(line).ending):
                     with self._lock:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth.config.axes import AXES, describe
+from gradsleuth.diagnosis.compare.runs import Contrast
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.records import Observation
-from gradsleuth.results.contrast import Contrast
 from gradsleuth.results.rows import Group, Row
 
 ACROSS_PLACES = ("env", "device")

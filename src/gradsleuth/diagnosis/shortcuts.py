@@ -23,8 +23,9 @@ def confirmed(
     )
     answer = subject.ask(row, Rerun(), limits=limits)
     steps = [] if isinstance(answer, Lost) else [other for other in answer.observations if other.call == seen.call]
+    updates = [] if isinstance(answer, Lost) else answer.updates
     loop = f"the loop on line {seen.after_leaving.line}"
-    if shows(Row(row.planned, dataclasses.replace(row.run, observations=steps))):
+    if shows(Row(row.planned, dataclasses.replace(row.run, observations=steps, updates=updates))):
         return finding
     if any(other.step >= seen.step and not other.built_only for other in steps):
         finding.severity = "note"

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from gradsleuth.analysis.trajectory import Lookup
 from gradsleuth.config.axes import AXES
 from gradsleuth.diagnosis.compare.reference import Program
+from gradsleuth.diagnosis.compare.runs import Contrast, contrast
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
 from gradsleuth.records import Limits, Script, Setting, Site, digest_of, to_tagged
 from gradsleuth.records.evidence import Trace
 from gradsleuth.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
-from gradsleuth.results.contrast import Contrast, contrast
-from gradsleuth.results.distance import Lookup
-from gradsleuth.results.findings import Agreement, Comparison, OracleResult
+from gradsleuth.results.findings import Agreement, Comparison, Learning, OracleResult
 from gradsleuth.results.rows import Group, Row
 from gradsleuth.scheduling import code
 from gradsleuth.scheduling.study import Place
@@ -30,6 +30,7 @@ class Measures:
     agreement: Agreement | None = None
     traces: dict[str, Trace] = dataclasses.field(default_factory=dict)  # By observation, of the run `traced`.
     traced: str = ""
+    learning: list[Learning] = dataclasses.field(default_factory=list)
     oracle: list[OracleResult] = dataclasses.field(default_factory=list)
     distances: dict[str, "RunDistance | None"] = dataclasses.field(default_factory=dict)  # By run, from its baseline.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.records import Setting
+from gradsleuth.records import Observation, Setting
 from gradsleuth.records.experiments import Examine, Failed, Lost, Nudge, R, Search
 from gradsleuth.results.rows import Row
 
@@ -21,6 +21,7 @@ class Tracer:
         self._subject = subject
         self._setting = setting
         self._pin_entropy = pin_entropy
+        self.op_by_op: dict[str, Observation] = {}  # The steps as the runs that were traced op by op took them.
         self._needed_compiling: set[str] = set()
 
     def examine(
@@ -51,6 +52,11 @@ class Tracer:
         result: R | Failed = self.once(Examine(search, [at], compiled=True))[at]
         return result
 
+    def all_compiled(self, search: Search[R], at: list[str]) -> dict[str, R | Failed]:
+        results: dict[str, R | Failed] = self.once(Examine(search, at, compiled=True))
+        self._needed_compiling.update(at)
+        return results
+
     def again(self, search: Search[R], at: str, nudge: Nudge | None = None, **how: Any) -> R | Failed:
         """In the way that reached this observation before, so that the two results can be compared."""
         result: R | Failed = self.once(Examine(search, [at], at in self._needed_compiling, nudge), **how)[at]
@@ -63,6 +69,8 @@ class Tracer:
         answer = self._subject.ask(self.row, examine, self._setting, pin_entropy=self._pin_entropy, **how)
         if isinstance(answer, Lost):
             return dict.fromkeys(examine.at, answer)
+        if not (examine.compiled or examine.nudge):
+            self.op_by_op.update((seen.id, seen) for seen in answer.observations)
         ending = answer.ending
         missed = Failed(ending.reason or "the traced run did not get that far", timed_out=ending.outcome == "timeout")
         return {identity: answer.results.get(identity, missed) for identity in examine.at}

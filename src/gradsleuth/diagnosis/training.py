@@ -1,22 +1,32 @@
-"""The one run that follows the gradients into the updates, which the symptoms of training share."""
+"""The trajectory that the symptoms of training read, and the further runs that confirm or cure what they find."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from gradsleuth import thresholds
+from gradsleuth.analysis import learning
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import Trajectory
 from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import key_of
-from gradsleuth.records.experiments import Answer, Failed, Follow, Lost
-from gradsleuth.records.training import TRAINING, Remedy, Suspicion, Training
-from gradsleuth.results.findings import Cure
+from gradsleuth.records import MORE_STEPS, key_of
+from gradsleuth.records.base import StepId
+from gradsleuth.records.experiments import Failed, Lost, Remedy, Rerun
+from gradsleuth.results.distance import finite_or_none
+from gradsleuth.results.findings import Cure, Learning
 from gradsleuth.results.ledger import Ledger
 
+Analysis = Callable[[Trajectory], Iterable[Suspicion]]
+
 # A run that waits for something rare, such as an update after many batches, goes on for so long.
-_LONGER_STEPS, _LONGER_SECONDS = 1000, 60
+LONGER_STEPS, _LONGER_SECONDS = 1000, 60
+NO_EFFECT = "the change did not reach the script's loss"
 _SETTINGS = {
     "clip": "with the gradient clipped to a norm of {:.3g}",
     "scale_gradients": "with the rate times {:g}",
@@ -31,7 +41,7 @@ _SETTINGS = {
 
 @dataclass
 class Trial:
-    """A run with a remedy, beside the one without."""
+    """A run with a remedy, beside the one without. It says nothing if it has a `failure`."""
 
     remedy: Remedy
     before: list[float]
@@ -44,10 +54,13 @@ class Trial:
         plain, cured = _ending(self.before), _ending(self.after)
         return math.isfinite(cured) and not cured > plain - thresholds.CURES * abs(plain)
 
-    def cure(self, worked: bool | None = None) -> Cure:
-        result = self.failure or f"the loss ends at {_ending(self.after):.3g} against {_ending(self.before):.3g}"
-        worked = not self.failure and (self.lowers_loss if worked is None else worked)
-        return Cure(setting=_SETTINGS[self.remedy.kind].format(self.remedy.amount), result=result, worked=worked)
+    def cures(self, worked: bool | None = None) -> list[Cure]:
+        """Empty unless it took effect."""
+        if self.failure:
+            return []
+        result = f"the loss ends at {_ending(self.after):.3g} against {_ending(self.before):.3g}"
+        setting = _SETTINGS[self.remedy.kind].format(self.remedy.amount)
+        return [Cure(setting=setting, result=result, worked=self.lowers_loss if worked is None else worked)]
 
 
 def _ending(losses: list[float]) -> float:
@@ -56,7 +69,13 @@ def _ending(losses: list[float]) -> float:
     return sum(last) / len(last) if last else math.nan
 
 
-class Follower:
+class Training:
+    """A subject's training, as its plainest run recorded it.
+
+    That run is enough for a healthy script. Another is asked for only to wait longer for something that has not
+    happened yet, to try a remedy, or because the first did not reach its end.
+    """
+
     def __init__(self, subject: Subject) -> None:
         grown = [row for row in subject.own if row.run.watched and row.run.watched.grew]
         self.row = subject.plainest(grown or subject.own)
@@ -64,79 +83,114 @@ class Follower:
         self._limits = subject.limits_of(self.row) if grown else subject.limits
         self._steps = min(self._limits.max_steps, max(seen.step for seen in self.row.observations.values()))
 
-    @property
-    def trains(self) -> bool:
-        """One gradient alone shows no update, but a step that has nothing to differentiate is worth a look."""
-        ran = [seen for seen in self.row.observations.values() if not seen.built_only]
-        return len(ran) > len({seen.call for seen in ran}) or any(not seen.gradients for seen in ran)
+    @functools.cached_property
+    def trajectory(self) -> Trajectory | Failed:
+        run = self.row.run
+        if run.inventory is None or not self.row.is_whole:
+            return self.rerun()
+        recorded = Trajectory(run, self._subject.values, cut_short=MORE_STEPS in run.noticed)
+        return recorded if recorded.is_whole else Failed("stored samples are missing; `--fresh` makes them again")
 
-    def run(self, remedy: Remedy | None = None, steps: int = 0) -> Answer | Lost:
+    @property
+    def baseline(self) -> Trajectory | Failed:
+        """What a rerun would give without a remedy. A rerun also seeds the generators that a run leaves alone."""
+        return self.rerun() if self._subject.group_of(self.row).divergence else self.trajectory
+
+    def rerun(self, remedy: Remedy | None = None, steps: int = 0) -> Trajectory | Failed:
         limits = dataclasses.replace(self._limits, max_tensor_bytes=0, patient=True)
-        if self.row.run.outcome == "timeout":  # The history is judged at the end, so the run must get there.
+        if self.row.run.outcome == "timeout":  # The inventory is written at the end, so the run must get there.
             steps = max(1, self._steps // 2)
         limits.max_steps = steps or limits.max_steps
-        return self._subject.ask(self.row, Follow(remedy), {"mode": "as_written"}, limits=limits, pin_entropy=True)
-
-    def follow(self, remedy: Remedy | None = None, steps: int = 0) -> tuple[Training | Failed, bool]:
-        """With whether the script was stopped before its end."""
-        answer = self.run(remedy, steps)
+        how = {"limits": limits, "pin_entropy": True, "remedy": remedy}
+        answer = self._subject.ask(self.row, Rerun(), {"mode": "as_written"}, 0, **how)
         if isinstance(answer, Lost):
-            return answer, False
+            return answer
         ending = answer.ending
-        if ending.outcome != "ok" and ending.outcome != self.row.run.outcome:
-            return Failed(ending.reason), False
-        return answer.results.get(TRAINING, Failed(ending.reason or "it gave no result")), ending.stopped
+        if answer.own_failure or ending.outcome not in ("ok", self.row.run.outcome):
+            return Failed(answer.own_failure or ending.reason)
+        trajectory = Trajectory(answer, self._subject.values, cut_short=ending.stopped)
+        return trajectory if trajectory.is_whole else Failed(ending.reason or "it gave no whole record")
 
-    def suspicions(self, symptom: str, ledger: Ledger) -> Iterator[Suspicion]:
-        if not self.trains:
+    def suspicions(self, analysis: Analysis, ledger: Ledger) -> Iterator[Suspicion]:
+        """Also tells the ledger which gradient calls the analysis saw."""
+        ran = [seen for seen in self.row.observations.values() if not seen.built_only]
+        # One gradient alone shows no training, but a step that has nothing to differentiate is worth a look.
+        if len(ran) == len({seen.call for seen in ran}) and all(seen.gradients for seen in ran):
             ledger.not_applicable("no gradient is taken twice, so no update can be followed")
             return
-        training, stopped = self.follow()
-        if isinstance(training, Failed):
-            ledger.not_checked(f"the updates could not be followed ({training.reason})")
+        trajectory = self.trajectory
+        if isinstance(trajectory, Failed):
+            ledger.not_checked(f"the updates could not be followed ({trajectory.reason})")
             return
-        followed = {key_of(curve.call) for curve in training.curves}
-        ran = {s.key for row in self._subject.own for s in row.observations.values() if not s.built_only}
+        followed = set(map(key_of, trajectory.by_call))
+        anywhere = {s.key for row in self._subject.own for s in row.observations.values() if not s.built_only}
         for key in self._subject.calls:
             if key in followed:
                 ledger.checked(key)
-            elif key in ran:
-                ledger.not_checked("the run that follows the updates does not make this gradient call", key)
+            elif key in anywhere:
+                ledger.not_checked("the run whose updates were followed does not make this gradient call", key)
             else:
                 ledger.not_applicable("it gave no gradient to follow", key)
-        for site in training.unseen if symptom == "misapplied_gradient" else ():
-            ledger.not_checked("what this optimizer is given could not be read under XLA", site=site)
-        for suspicion in training.suspicions:
-            if suspicion.evidence.symptom == symptom:
-                suspicion.waits &= stopped and not suspicion.evidence.deliberate
-                yield from self._after_waiting(suspicion, ledger) if suspicion.waits else [suspicion]
+        for suspicion in _apply(analysis, trajectory):
+            suspicion.waits &= trajectory.cut_short and not suspicion.evidence.meant
+            if suspicion.waits:
+                yield from self._after_waiting(analysis, suspicion)
+            else:
+                yield suspicion
 
-    def _after_waiting(self, suspicion: Suspicion, ledger: Ledger) -> Iterator[Suspicion]:
-        evidence, pace = suspicion.evidence, self.row.run.seconds / self._steps
-        steps = min(_LONGER_STEPS, int(_LONGER_SECONDS / max(pace, 1e-3)))
-        later, stopped = self.follow(steps=steps) if steps > self._steps else self.follow()
+    @property
+    def longer_steps(self) -> int:
+        pace = self.row.run.seconds / self._steps
+        return max(self._steps, min(LONGER_STEPS, int(_LONGER_SECONDS / max(pace, 1e-3))))
+
+    def _after_waiting(self, analysis: Analysis, suspicion: Suspicion) -> Iterator[Suspicion]:
+        evidence = suspicion.evidence
+        later = self.rerun(steps=self.longer_steps) if self.longer_steps > self._steps else self.trajectory
         if isinstance(later, Failed):
-            ledger.not_checked(f"{suspicion.message} so far, and a longer run failed ({later.reason})", evidence.at)
+            evidence.unconfirmed = f"a longer run failed ({later.reason})"
+            yield suspicion
             return
-        for found in later.suspicions:
+        for found in _apply(analysis, later):
             if (found.evidence.cause, found.evidence.site) == (evidence.cause, evidence.site):
-                found.waits = stopped
+                found.waits = later.cut_short
                 yield found
 
-    def trial(self, remedy: Remedy, at: str) -> Trial:
+    def trial(self, remedy: Remedy, at: StepId) -> Trial:
         call = at.rpartition("@")[0]
-        (plain, _), (cured, _) = self.follow(), self.follow(remedy)
+        plain, cured = self.baseline, self.rerun(remedy)
         if isinstance(plain, Failed) or isinstance(cured, Failed):
             reason = cured.reason if isinstance(cured, Failed) else "the run without it failed"
             return Trial(remedy, [], [], [], f"the script did not run ({reason})")
-        after = cured.losses_at(call) or _losses_at_the_same_place(plain, cured, call)
-        return Trial(remedy, plain.losses_at(call), after, cured.moved, "" if after else "the step did not run")
+        calls, cured_calls = list(plain.by_call), list(cured.by_call)
+        # A remedy that adds sources changes the key of their call.
+        in_its_place = call not in cured_calls and call in calls and len(calls) == len(cured_calls)
+        steps = cured.by_call.get(cured_calls[calls.index(call)] if in_its_place else call, [])
+        before, after = ([step.loss for step in side] for side in (plain.by_call.get(call, []), steps))
+        trial = Trial(remedy, before, after, [weight.number for weight in cured.weights if weight.moved])
+        if not after:
+            trial.failure = "the step did not run"
+        elif len(before) == len(after) and np.array_equal(before, after, equal_nan=True):
+            trial.failure = NO_EFFECT
+        return trial
+
+    def learning(self) -> Iterator[Learning]:
+        if isinstance(self.trajectory, Failed):
+            return
+        for curve in learning.curves(self.trajectory):
+            site = curve.steps[0].seen.site
+            yield Learning(
+                file=site.file if site else None,
+                line=site.line if site else None,
+                first_loss=finite_or_none(curve.losses[0]),
+                last_loss=finite_or_none(curve.losses[-1]),
+                verdict=curve.trend,
+                steps=len(curve.steps),
+            )
 
     def finding(self, suspicion: Suspicion, cures: list[Cure] | None = None) -> Diagnosed:
         return wording.finding(suspicion.evidence, suspicion.message, self._subject.own, cures=cures or [])
 
 
-def _losses_at_the_same_place(plain: Training, cured: Training, call: str) -> list[float]:
-    """A remedy that adds sources changes the key of their call."""
-    calls = [curve.call for curve in plain.curves]
-    return cured.curves[calls.index(call)].losses if call in calls and len(cured.curves) == len(calls) else []
+def _apply(analysis: Analysis, trajectory: Trajectory) -> list[Suspicion]:
+    with np.errstate(all="ignore"):
+        return list(analysis(trajectory))

@@ -12,9 +12,7 @@ from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import Archive
 from gradsleuth.diagnosis.subject import DiagnosisOptions, Subject
-from gradsleuth.diagnosis.training import Follower
 from gradsleuth.records import DRAWS_IN_FUNCTIONS, MORE_STEPS, SETS_A_SEED, PlannedRun, Script, Setting
-from gradsleuth.records.experiments import Lost
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import never_started
 from gradsleuth.runner.forks.recording import cannot_apply
@@ -90,6 +88,9 @@ class Triage:
         if not (subject := self._subject):
             return None
         self._for_other_places()
+        row = subject.plainest(subject.own)
+        if inspection.draws_otherwise_op_by_op(row):  # The oracle's trace must reproduce a run.
+            self._request(*self._runs(row.setting["seed"], whole=not row.planned.steps, equal_draws=True))
         rounds: list[Callable[[Subject, Diagnosis], Iterator[PlannedRun]]] = [self._to_the_end]
         if self._effort.thorough:
             self._request(*self._where_draws_differ(subject))
@@ -227,16 +228,16 @@ class Triage:
 
     def _later_steps(self, subject: Subject, _: Diagnosis) -> Iterator[PlannedRun]:
         """The experiments went through all steps too. Where they differ from the run, brief runs are not enough."""
-        follower = Follower(subject)
-        row, seed = follower.row, follower.row.setting["seed"]
+        row, inspected = subject.plainest(subject.own), inspection.inspect(subject)
+        seed, traced = row.setting["seed"], inspected.tracer.op_by_op
         if row.planned.steps:
             return
-        again = follower.run() if follower.trains else None
-        if again and not isinstance(again, Lost) and not subject.group_of(row).divergence:
-            pairs_of_steps = zip(row.run.observations, again.observations, strict=False)
-            if any(ours.digest != theirs.digest for ours, theirs in pairs_of_steps):
-                yield from self._runs(seed, count=2, whole=True)
-        if _may_freeze_state(subject):
+        # An eager step is traced with the very same kernels, so even its last bits must repeat.
+        eager = (seen for seen in inspected.tracer.row.observations.values() if seen.executed == "eager")
+        other_bits = any(traced.get(seen.id, seen).digest != seen.digest for seen in eager if not seen.thread)
+        if (other_bits or inspected.not_reproduced) and not subject.group_of(row).divergence:
+            yield from self._runs(seed, count=2, whole=True)
+        if _may_freeze_state(inspected):
             yield from self._both_sides(seed, {"mode": "eager"}, 2, whole=True, equal_draws=_draws(subject))
 
     def _second_opinions(self, subject: Subject, diagnosis: Diagnosis) -> Iterator[PlannedRun]:
@@ -284,12 +285,13 @@ def _lacks_values(pair: pairs.Pair) -> bool:
     return sizes_differ and any(not pair.subjects[0].values(seen.digest) for seen, _ in steps)
 
 
-def _may_freeze_state(subject: Subject) -> bool:
+def _may_freeze_state(inspected: inspection.Inspected) -> bool:
     """Whether the Python in a function changes between steps, while op by op the gradient is not the script's."""
-    steps = [(seen, step) for seen, step in inspection.inspect(subject).all_steps() if step.python]
-    differing = [_sizes_differ(seen.sizes, step.sizes) for seen, step in steps]
-    # Other draws make all steps differ. Then a changing array is no sign either, since it may be an argument.
-    digests = {(seen.call, step.python[not all(differing)]) for seen, step in steps}
+    observed, traced = inspected.tracer.row.observations, inspected.tracer.op_by_op
+    steps = [(observed[at], python) for at, python in inspected.python.items() if at in traced]
+    differing = [_sizes_differ(seen.sizes, traced[seen.id].sizes) for seen, _ in steps]
+    # Draws that cannot be made equal make all steps differ. Then a changing array may just be an argument.
+    digests = {(seen.call, python[not all(differing)]) for seen, python in steps}
     return any(differing) and len(digests) > len({seen.call for seen, _ in steps})
 
 

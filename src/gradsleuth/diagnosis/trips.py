@@ -68,7 +68,7 @@ def _lost_through(detour: Detour, counted: list[bool], at: str, tracer: Tracer) 
 
 
 def _as_meant(found: Evidence) -> Evidence:
-    found.cause, found.deliberate = "held_constant", True
+    found.cause, found.meant = "held_constant", True
     found.detail = "A value that depends on the source leaves TensorFlow here, and serves as a target, weight or state."
     return found
 

@@ -1,5 +1,6 @@
 """Makes findings: what, where and why. What to do is added later, from `advice.yaml`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,13 +19,17 @@ class Diagnosed(Finding):
     related: list[Site] = []
     run_ids: set[str] = set()
     shrunk: Reproducer | None = None
+    unconfirmed: str = ""  # Then it becomes a gap.
 
 
 def finding(evidence: Evidence, message: str, rows: Iterable[Row], /, **more: Any) -> Diagnosed:
+    named_step = re.search(r"\bstep (\d+)", f"{message}. {evidence.detail}")
     fields: dict[str, Any] = {
         "symptom": evidence.symptom,
         "cause": evidence.cause,
-        "severity": "note" if evidence.deliberate else SYMPTOMS[evidence.symptom].severity,
+        "severity": "note" if evidence.meant else SYMPTOMS[evidence.symptom].severity,
+        "unconfirmed": evidence.unconfirmed,
+        "step": named_step and int(named_step[1]),
         "op": evidence.op,
         "at": evidence.at,
         "site": evidence.site,

@@ -30,6 +30,8 @@ IN_ANOTHER_PROCESS = "a gradient is taken in a child process, which is not obser
 
 # What a run may notice about its script.
 SETS_A_SEED, DRAWS_IN_FUNCTIONS, MORE_STEPS = "sets_a_seed", "draws_in_functions", "more_steps"
+STATEFUL_DRAWS = "stateful_draws"  # Some of those draws are made by ops with a state of their own.
+NUMERICS_CHECK = "check_numerics"  # The `api` of the observation that stands for such a check, when it ends the run.
 XLA_ON_A_GPU = "xla_on_a_gpu"  # Keras would compile its training step there.
 
 _LEAN_BYTES = 2_000_000

@@ -14,6 +14,7 @@ import numpy as np
 Array = Any  # NumPy's own annotations need a newer Python than the probe may have.
 
 WEIGHT_SAMPLE = 1024
+_SMALL_SAMPLE = 256
 _ELEMENTS_PER_OBSERVATION = 2**20
 _LARGEST_DENSE = 2**25
 
@@ -49,6 +50,9 @@ def norm(array: Array) -> float:
 
 
 def count_non_finite(array: Array) -> int:
+    with np.errstate(all="ignore"):
+        if array.size > 2**16 and np.isfinite(computable(array).sum()):  # A sum needs no temporary array.
+            return 0
     return int(array.size - np.count_nonzero(np.isfinite(computable(array))))
 
 
@@ -58,7 +62,20 @@ def sample(array: Array, limit: int) -> Array:
     return flat if flat.size <= limit else flat[:: -(-flat.size // limit) | 1]
 
 
-def sample_rows(array: Array, limit: int) -> Array:
+def small_sample(array: Array) -> Array:
+    """As a trajectory keeps it: a real copy, so that the whole array can be freed."""
+    taken = np.array(computable(sample(np.asarray(array), _SMALL_SAMPLE)))
+    return taken.view(taken.real.dtype) if taken.dtype.kind == "c" else taken
+
+
+def projections(gradients: list[Array]) -> list[float]:
+    """A few numbers that change with the gradient's direction, and are about as large as its sample's norm."""
+    with np.errstate(all="ignore"):
+        flat = np.concatenate([np.zeros(0), *map(small_sample, gradients)])
+        return [float(np.sum(flat * np.cos(np.arange(flat.size) * turn + 1))) for turn in (0.7, 1.3, 2.1, 2.9)]
+
+
+def sample_rows(array: Array, limit: int = 32) -> Array:
     """A copy of evenly spaced rows. Arrays that differ only in their last axis give the same rows."""
     table = computable(np.asarray(array)).reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
     return np.array(table[:: -(-len(table) // limit) | 1])

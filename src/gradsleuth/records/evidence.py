@@ -46,7 +46,8 @@ class Evidence(Record):
     related: list[Site] = field(default_factory=list)
     path: list[Link] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # Figures for the reader of `findings.json`.
-    deliberate: bool = False
+    meant: bool = False  # An expert may want this, so it is a note.
+    unconfirmed: str = ""  # Why we could not tell whether it is a fault, which makes it a gap.
     reproducer: Reproducer | None = None
 
 
@@ -160,7 +161,6 @@ class Inspection(Record):
     losses: list[Evidence] = field(default_factory=list)
     # Digests of what Python decides inside the functions: their path and numbers, and the same with their arrays.
     python: list[str] = field(default_factory=list)
-    sizes: list[float] = field(default_factory=list)  # As `Observation.sizes`.
     trace: Trace | None = None  # Of the first steps, for `diff`.
 
 

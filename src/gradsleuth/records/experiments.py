@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from . import Ending, Gap, Limits, Observation, PlannedRun, Record, Script, Setting
-from .course import WeightOverride
+from . import Ending, Gap, Limits, LoopLeft, Observation, PlannedRun, Record, Script, Setting
+from .base import BlobKey
 from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace, ValueCheck
 from .journal import Journal
-from .training import Remedy
+from .trajectory import Inventory, Update, WeightNumber
 
 R = TypeVar("R", bound=Record)
 
@@ -39,6 +39,20 @@ class FindCuts(Search[Cuts], Record):
 @dataclass
 class FindNonFinite(Search[Found], Record):
     compiled_as: str = ""  # The mode that showed it, to try if the ops alone do not.
+
+
+class SearchOfTheUpdate(Search[Found]):
+    """It waits until the step's update has been made."""
+
+
+@dataclass
+class FindBadWrite(SearchOfTheUpdate, Record):
+    """The op that made the NaN or Inf which the update wrote."""
+
+
+@dataclass
+class FindLostGradient(SearchOfTheUpdate, Record):
+    """The op from which on the update no longer depends on the gradient."""
 
 
 @dataclass
@@ -133,17 +147,29 @@ class Rerun(Record):
 
 
 @dataclass
-class Follow(Rerun):
-    """It also follows each gradient into its update, and gives a `Training`."""
+class RerunToCompare(Rerun):
+    """Its trajectory has what it takes to compare it with another program's."""
 
-    remedy: Remedy | None = None
+    whole_bytes: int = 0  # For whole weights, to give to that program.
 
 
 @dataclass
-class Chart(Rerun):
-    """It also samples the weights around each step, and gives a `Course`."""
+class WeightOverride(Record):
+    """As this forward pass begins, the weight is set to these blobs, joined and then cut along their last axis."""
 
-    whole_bytes: int = 0  # For whole values, to give to another run.
+    forward_pass: int
+    weight: WeightNumber
+    blobs: list[BlobKey]
+    start: int = 0
+
+
+@dataclass
+class Remedy(Record):
+    """A change that is made to the script from outside, to see what it cures."""
+
+    kind: str  # One of those in `hooks/remedies.py`.
+    amount: float = 0.0
+    weights: list[WeightNumber] = field(default_factory=list)
 
 
 @dataclass
@@ -177,20 +203,13 @@ class Launch(Record):
     is_control: bool = False  # The cold run of a study whose other runs are forks.
     overrides: list[WeightOverride] = field(default_factory=list)
     remedy: Remedy | None = None
-    shards: str = ""  # Where their blobs are, and where those of a `Chart` go. The lab fills it in.
+    shards: str = ""  # Where their blobs are, and where those of a `Rerun` go. The lab fills it in.
 
 
 @dataclass
 class Examined(Record):
     at: str
     result: Record  # The search's evidence, or `Failed`.
-
-
-def results_in(journal: Journal) -> dict[str, Any]:
-    """By observation. A trace that has gaps proves nothing, and evidence outlasts a later failure."""
-    examined = sorted(journal.all(Examined), key=lambda one: not isinstance(one.result, Failed))
-    gap = next((gap for gap in journal.all(Gap) if gap.ours), None)
-    return {one.at: Failed(gap.reason) if gap else one.result for one in examined}
 
 
 @dataclass
@@ -213,5 +232,21 @@ class Answer(Record):
     key: str
     ending: Ending
     results: dict[str, Any] = field(default_factory=dict)  # Of `Examine`, by observation.
-    observations: list[Observation] = field(default_factory=list)  # Of `Rerun`.
+    observations: list[Observation] = field(default_factory=list)
+    # The rest of the trajectory of a `Rerun`.
+    updates: list[Update] = field(default_factory=list)
+    inventory: Inventory | None = None
+    blobs: list[BlobKey] = field(default_factory=list)
+    loops_left: bool = False
+    own_failure: str = ""
     output: str = ""  # Of `Reproduce`.
+
+    @classmethod
+    def of(cls, key: str, ending: Ending, journal: Journal) -> Answer:
+        """A trace in which our own code failed proves nothing. Otherwise evidence outlasts a later failure."""
+        failure = next((gap.reason for gap in journal.all(Gap) if gap.ours), "")
+        examined = sorted(journal.all(Examined), key=lambda one: not isinstance(one.result, Failed))
+        results = {one.at: Failed(failure) if failure else one.result for one in examined}
+        answer = cls(key, ending, results, journal.all(Observation), journal.all(Update), journal.last(Inventory))
+        answer.loops_left, answer.own_failure = bool(journal.last(LoopLeft)), failure
+        return answer

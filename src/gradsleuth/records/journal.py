@@ -14,6 +14,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.entries: list[Record] = []
+        self.blobs: dict[str, bytes] = {}
         self._noticed: set[str] = set()
 
     @property
@@ -30,7 +31,7 @@ class Journal:
             self.add(Noticed(what))
 
     def add_blob(self, key: str, blob: bytes) -> None:
-        """Gradient values serve only to compare runs, so they are not kept here."""
+        self.blobs[key] = blob
 
     def end(self, ending: Ending) -> None:
         self.add(ending)

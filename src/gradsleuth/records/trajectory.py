@@ -29,7 +29,9 @@ class Gradient(Record):
     non_finite: int = 0
     weight_norm: float = 0.0
     weight: WeightNumber | None = None  # None for a source that is a plain tensor.
-    whole_value: BlobKey = ""  # Of the weight, where another program is to be given it.
+    # Only where two programs are compared:
+    whole_value: BlobKey = ""  # Of the weight, to give to the other program.
+    set_at: Site | None = None  # The line that last wrote it.
 
 
 @dataclass
@@ -186,7 +188,7 @@ class Optimizer(Record):
     # Digests of its largest weight, before its first update and after its last.
     started_from: str = ""
     left_at: str = ""
-    rate_ahead: float | None = None  # The largest rate that its schedule gives after the last update.
+    rate_ahead: float | None = None  # The next rate above zero that its schedule gives, or zero if there is none.
     scale_read: bool = False  # The script itself reads its loss scale.
 
 

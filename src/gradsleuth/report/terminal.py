@@ -84,7 +84,7 @@ class _Printer:
     def script(self, script: ScriptResult, brief: bool) -> None:
         self.line(script.name, style="bold")
         for finding in script.faults if brief else script.findings:
-            if finding.severity == "fault" or not finding.step:
+            if finding.severity == "fault" or not finding.is_a_difference:
                 self.finding(finding, brief)
         if script.agreement:
             self.agreement(script.agreement, brief)
@@ -92,6 +92,8 @@ class _Printer:
             self.line(script.own_reason, summary.STATES[script.status], 2)
         elif summary.state_of(script) == "checked":
             self.line(label=summary.STATES["checked"], indent=2)
+        for line in script.loss_lines:
+            self.line(line, indent=2)
         if not (brief or script.faults):
             for line in script.measured:
                 self.line(line, indent=2, style="dim")

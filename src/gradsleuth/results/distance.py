@@ -1,16 +1,14 @@
 """How far apart two gradients are."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from gradsleuth.analysis.trajectory import Lookup
 from gradsleuth.records import Observation, arrays
 from gradsleuth.records.arrays import Array
 from gradsleuth.results.findings import Distance
-
-Lookup = Callable[[str], list[Array] | None]
 
 
 def _comparable(first: Array, second: Array) -> tuple[Array, Array] | None:
@@ -58,17 +56,19 @@ def _rank(array: Array, dtype: str) -> Array:
 
 
 @dataclass
-class Gap:
+class GradientDistance:
     relative: float
     variables: list[Distance]
 
 
-def between(first: Observation, second: Observation, first_values: Lookup, second_values: Lookup) -> Gap | None:
+def between(
+    first: Observation, second: Observation, first_values: Lookup, second_values: Lookup
+) -> GradientDistance | None:
     """None if the values were not kept."""
     if [g.digest is None for g in first.gradients] != [g.digest is None for g in second.gradients]:
         pairs = zip(first.gradients, second.gradients, strict=False)
         lost = [a.name for a, b in pairs if (a.digest is None) != (b.digest is None)]
-        return Gap(
+        return GradientDistance(
             math.inf, [Distance(variable=n, bitwise_equal=False, absolute=None, relative=None, ulp=None) for n in lost]
         )
     ours, theirs = first_values(first.digest), second_values(second.digest)
@@ -87,7 +87,7 @@ def between(first: Observation, second: Observation, first_values: Lookup, secon
     ]
     # The values may be a sample, but the count of bad entries covers them all.
     same_bad = all(a.non_finite == b.non_finite for a, b in present)
-    return Gap(relative(ours, theirs) if same_bad else math.inf, variables)
+    return GradientDistance(relative(ours, theirs) if same_bad else math.inf, variables)
 
 
 def finite_or_none(number: float) -> float | None:

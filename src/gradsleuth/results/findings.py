@@ -4,12 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from gradsleuth.analysis.learning import Trend
 from gradsleuth.records import FORMAT, Site
 from gradsleuth.records.evidence import Link
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
 
 NO_GPU = "not tested on a GPU"
+_LOOPS_SHOWN = 4
 _WHAT_MOVED = {"forward": "the forward pass", "backward": "the backward pass", "draws": "the random draws"}
 _FIRST_SYMPTOMS = [
     *("none_gradient", "weights_reset", "non_finite", "wrong_gradient", "zero_gradient", "mismatch", "run_to_run"),
@@ -55,6 +57,10 @@ class Finding(ResultModel):
     unexpected: bool = False
     path: list[Link] = []
     reproducer: str | None = None
+
+    @property
+    def is_a_difference(self) -> bool:
+        return self.symptom == "differs_from_reference"
 
     @property
     def place(self) -> str:
@@ -178,6 +184,30 @@ class Surveyed(ResultModel):
         return self.verdict not in ("ok", "unsupported", "not_checked")
 
 
+class Learning(ResultModel):
+    """What the loss did in one training loop. A loss that is not finite is None."""
+
+    file: str | None
+    line: int | None
+    cell: int | None = None
+    first_loss: float | None
+    last_loss: float | None
+    verdict: Trend
+    steps: int
+
+    @property
+    def sentence(self) -> str:
+        first, last = ("NaN or Inf" if loss is None else f"{loss:.3g}" for loss in (self.first_loss, self.last_loss))
+        where = f" (cell {self.cell}, line {self.line})" if self.cell else f" ({self.file}:{self.line})"
+        course = {
+            "falls": f"falls from {first} to {last}",
+            "rises": f"rises from {first} to {last}",
+            "flat": f"stays flat, from {first} to {last},",
+            "unclear": f"goes from {first} to {last}, with no clear trend,",
+        }
+        return f"The loss {course[self.verdict]} in {phrases.count(self.steps, 'step')}{where if self.file else ''}."
+
+
 class Unchecked(ResultModel):
     what: str
     reason: str
@@ -194,6 +224,7 @@ class ScriptResult(ResultModel):
     reason: str | None = None
     unchecked: list[Unchecked] = []
     findings: list[Finding]
+    learning: list[Learning] = []
     ignored: list[Finding] = []
     expectations: list[ExpectationResult] = []
     comparisons: list[Comparison] = []
@@ -207,6 +238,12 @@ class ScriptResult(ResultModel):
     measured: list[str] = []  # What was found to be well.
     outcomes: dict[str, int] = {}  # Of its rows in `runs.csv`.
     ledger: list[Entry] = []
+
+    @property
+    def loss_lines(self) -> list[str]:
+        more = len(self.learning) - _LOOPS_SHOWN
+        lines = [loop.sentence for loop in self.learning[:_LOOPS_SHOWN]]
+        return [*lines, f"`findings.json` has the loss of {phrases.count(more, 'more loop')}."] if more > 0 else lines
 
     @property
     def faults(self) -> list[Finding]:

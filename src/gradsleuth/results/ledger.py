@@ -46,7 +46,10 @@ class Ledger:
         return Entry(what=self._what, state=state, reason=reason, place=self._place, call=call, file=file, line=line)
 
     def _keys(self, at: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(key for key in map(key_of, at) if key in self._sites)) or list(self._sites)
+        named = list(filter(None, at))
+        return (
+            list(dict.fromkeys(key for key in map(key_of, named) if key in self._sites)) if named else list(self._sites)
+        )
 
     def _settle(self, state: State, reason: str, at: Iterable[str]) -> None:
         for call in self._keys(at):
@@ -70,7 +73,9 @@ class Ledger:
     def not_checked(self, reason: str, *at: str, site: Site | None = None) -> None:
         """No later success takes this back."""
         self._unanswered -= set(self._keys(at))
-        self._remarks += [self._entry("not_checked", reason, call, site) for call in (self._keys(at) if at else [""])]
+        self._remarks += [
+            self._entry("not_checked", reason, call, site) for call in (self._keys(at) if any(at) else []) or [""]
+        ]
 
     @property
     def entries(self) -> list[Entry]:

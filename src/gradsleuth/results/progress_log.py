@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.records.experiments import Examine, Follow, Inspect, Order, RunOrder
+from gradsleuth.records.experiments import Examine, Inspect, Order, RunOrder
 
 FOLDER = "progress"
 SUFFIX = ".news"
@@ -43,7 +43,7 @@ def _stage_of(order: Order) -> str:
         return "Observing" if setting["mode"] == "as_written" else f"Comparing with {setting['mode']}"
     if isinstance(experiment, Examine) and isinstance(experiment.search, Inspect):
         return "Checking values"
-    return "Following updates" if isinstance(experiment, Follow) and not experiment.remedy else "Explaining"
+    return "Explaining"
 
 
 class Reader:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradsleuth import thresholds
+from gradsleuth.analysis import finite
 from gradsleuth.config.axes import AXES, device_kind
 from gradsleuth.records import MORE_STEPS, Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
 
@@ -109,22 +109,13 @@ class Row:
                 "env": self.tf_version,
                 "device": summary_of_devices({one.device for one in seen}) or hidden,
                 "seed": self.setting["seed"],
-                "mode": ",".join(sorted({one.executed for one in seen})),
+                "mode": ",".join(sorted({one.executed for one in seen} - {""})),
             }
         )
 
     @functools.cached_property
     def first_non_finite(self) -> Observation | None:
-        """Not counting the overflows that dynamic loss scaling makes on purpose."""
-        streak = 0
-        for seen in self.observations.values():
-            streak = streak + 1 if any(gradient.non_finite for gradient in seen.gradients) else 0
-            searching = (
-                seen.loss_scaled and streak <= thresholds.STEPS_TO_FIND_A_SCALE and not math.isnan(seen.target or 0.0)
-            )
-            if streak and not searching:
-                return seen
-        return None
+        return finite.first_bad_step(self.observations.values())
 
     def has(self, axis: str, value: str) -> bool:
         """Whether the run had this value, going by what was measured wherever that can be."""

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Callable, Iterator
 
-from ...records import DRAWS_IN_FUNCTIONS, Ending, Limits, summary_of_devices
+from ...records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Ending, arrays, summary_of_devices
+from ...records.experiments import Launch, RerunToCompare
 from ...records.journal import Journal
+from .capture import numerics_checks
 from .capture.backward import BackwardPasses
+from .capture.batches import Batches
+from .capture.comparison_details import ComparisonDetails
 from .capture.compiled import CompiledGradients
 from .capture.graph_failures import GraphFailures
-from .capture.observer import Observer
+from .capture.layer_notes import LayerNotes
 from .capture.phases import Phases
 from .capture.recorder import Recorder, Tracing
 from .capture.request import Request, Requests, fetches_of
@@ -17,24 +21,37 @@ from .capture.sites import Sites
 from .capture.staging import NotStageable, Stager
 from .capture.steps import Steps
 from .capture.tapes import Tapes
+from .capture.trajectory_recorder import TrajectoryRecorder
+from .capture.updates import UpdateRecorder
+from .capture.weight_overrides import WeightOverrides
+from .capture.weights import Weights
 from .compat import graphs, op_calls, tensors
-from .hooks import equal_draws, functions, gradient_calls, keras_hooks
-from .hooks.events import FunctionDrew, GradientCall
+from .hooks import equal_draws, functions, gradient_calls, keras_hooks, remedies
+from .hooks.events import FunctionDrew, GradientCall, RunEnding
 from .hooks.patching import Hooks
 from .v1 import session_hooks
 from .v1.resets import ResetWatcher
 from .v1.session_runs import SessionGradients
+from .v1.session_updates import SessionUpdates
 
 
-def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: str, on_gpu: bool) -> None:
-    """Observe the gradients in this mode, and no more."""
+def record(hooks: Hooks, journal: Journal, sites: Sites, launch: Launch) -> None:
+    """Records the trajectory in the launch's mode.
+
+    All runs fetch the same values, because one more reader of a gradient can change how its graph is optimised.
+    """
+    limits, mode = launch.limits, launch.setting["mode"]
     tapes, stager = Tapes(hooks, sites), None
-    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    session_updates = _record_training(hooks, sites, tapes, trajectory, launch)
     if mode in ("graph", "xla", "session"):
-        recorder = Recorder(hooks, sites, tapes, None, lambda: observer.near_window)
+        recorder = Recorder(hooks, sites, tapes, None, lambda: trajectory.windows.is_near)
         stager = Stager(mode, Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)))
-    _Router(hooks, sites, tapes, observer, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
+    on_gpu = launch.setting["device"] != "cpu"
+    _Router(hooks, sites, tapes, trajectory, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
+    session_updates.add_fetches()
     hooks.listen(FunctionDrew, lambda _: journal.notice(DRAWS_IN_FUNCTIONS))
+    hooks.listen(FunctionDrew, lambda event: journal.notice(STATEFUL_DRAWS) if event.stateful else None)
     equal_draws.install(hooks, replace=limits.equal_draws)
     if mode in ("eager", "session"):
         functions.run_functions_eagerly(hooks)
@@ -46,21 +63,46 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, mode: s
         )
 
 
+def _record_training(
+    hooks: Hooks, sites: Sites, tapes: Tapes, trajectory: TrajectoryRecorder, launch: Launch
+) -> SessionUpdates:
+    whole_bytes = launch.experiment.whole_bytes if isinstance(launch.experiment, RerunToCompare) else None
+    compared = whole_bytes is not None
+    # Rows can be joined, where one program splits a layer of the other.
+    weights = Weights(hooks, sites, tapes, arrays.sample_rows if compared else arrays.small_sample)
+    updates = UpdateRecorder(hooks, sites, trajectory, weights, sample_all_steps=compared)
+    layers = LayerNotes(hooks, sites, weights, updates.inventory)
+    hooks.listen(RunEnding, lambda _: trajectory.journal.add(updates.inventory))
+    numerics_checks.watch(hooks, trajectory.journal, sites)
+    Batches(hooks, trajectory, tapes)
+    if whole_bytes is not None:
+        overrides = WeightOverrides(hooks, weights, launch.overrides, launch.shards)
+        ComparisonDetails(hooks, sites, trajectory, updates, weights, overrides, whole_bytes)
+    if launch.remedy:
+        chosen = launch.remedy.weights
+        remedies.apply(hooks, launch.remedy, lambda item: any(w.number in chosen for w in weights.all_of([item])))
+    return SessionUpdates(hooks, weights, updates, layers.in_sessions)
+
+
 def trace(
     hooks: Hooks,
     journal: Journal,
     sites: Sites,
-    limits: Limits,
+    launch: Launch,
     tracing: Tracing,
     compiled: bool,
     op_by_op: Callable[[], bool],
 ) -> Steps:
     """Observe the gradients, and keep the ops behind them. Unless `compiled`, functions run op by op when asked."""
     sites.follow_layers(hooks)
-    tapes = Tapes(hooks, sites)
-    observer = Observer(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    tapes, limits = Tapes(hooks, sites), launch.limits
+    if launch.overrides:
+        WeightOverrides(hooks, Weights(hooks, sites, tapes, arrays.small_sample), launch.overrides, launch.shards)
+    if launch.remedy:
+        remedies.apply(hooks, launch.remedy, lambda item: False)
+    trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
     recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
-    _Router(hooks, sites, tapes, observer, on_gpu=False, stager=None, allows_sessions=True)
+    _Router(hooks, sites, tapes, trajectory, on_gpu=False, stager=None, allows_sessions=True)
     if limits.equal_draws:
         equal_draws.install(hooks, replace=True)
     if compiled and not tracing.keeps_xla:
@@ -82,18 +124,18 @@ class _Router:
         hooks: Hooks,
         sites: Sites,
         tapes: Tapes,
-        observer: Observer,
+        trajectory: TrajectoryRecorder,
         on_gpu: bool,
         stager: Stager | None,
         allows_sessions: bool,
     ) -> None:
-        self._observer = observer
+        self._trajectory = trajectory
         self._stager = stager
         self._allows_sessions = allows_sessions
         self._requests = Requests(sites, tapes)
-        self._compiled = CompiledGradients(hooks, observer, tapes, on_gpu)
-        self._sessions = SessionGradients(hooks, observer, ResetWatcher(observer, sites), on_gpu)
-        self._failures = GraphFailures(hooks, observer, self._sessions.running)
+        self._compiled = CompiledGradients(hooks, trajectory, tapes, on_gpu)
+        self._sessions = SessionGradients(hooks, trajectory, ResetWatcher(trajectory, sites), on_gpu)
+        self._failures = GraphFailures(hooks, trajectory, self._sessions.running)
         hooks.around(GradientCall, self._route)
         gradient_calls.install(hooks)
         functions.install(hooks)
@@ -109,10 +151,10 @@ class _Router:
             if call.error and not all(hasattr(source, "dtype") for source in call.sources):
                 return  # It was refused before any backward pass began.
             request = self._requests.describe(call)
-            self._observer.phases.gradient_taken()
+            self._trajectory.phases.gradient_taken()
             self._failures.register(request, ops_before)
             if call.error and not op_calls.lacks_a_gradient(call.error):  # That is a None, by other means.
-                self._observer.raised(request, call.error, self._observer.next_step(request))
+                self._trajectory.raised(request, call.error, self._trajectory.next_step(request))
             elif request.executed == "eager":
                 self._eager(request)
             elif request.executed != "session":
@@ -121,10 +163,10 @@ class _Router:
                 self._sessions.register(request)
             else:
                 reason = "the script builds a v1 graph, which runs only in a session"
-                self._observer.journal.end(Ending("skipped", reason, whole_mode=True))
+                self._trajectory.journal.end(Ending("skipped", reason, whole_mode=True))
 
     def _eager(self, request: Request) -> None:
-        step = self._observer.next_step(request)
+        step = self._trajectory.next_step(request)
         if not step:
             return
         fetches = fetches_of(request.call)
@@ -138,8 +180,8 @@ class _Router:
                 values.gradients, device, staged_seconds = self._stager.gradients(request, span)
             except NotStageable as why:
                 reason = f"the script's gradient cannot be staged in this mode: {why}"
-                self._observer.journal.end(Ending("skipped", reason))
+                self._trajectory.journal.end(Ending("skipped", reason))
             request.executed = self._stager.mode
         elif calls:
             request.executed = f"eager+{calls[-1]}"
-        self._observer.record(request, step, values, device, staged_seconds=staged_seconds)
+        self._trajectory.record(request, step, values, device, staged_seconds=staged_seconds)

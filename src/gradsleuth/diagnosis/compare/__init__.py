@@ -1,1 +1,5 @@
-"""Where two programs that should agree first part: from their courses, and then from a trace of each."""
+"""Compares trajectories: of repeats, of settings, of two programs or of two studies.
+
+`runs.py` aligns the steps of one script by their ids, and `pairing.py` those of two programs by how they use their
+variables. Either way `comparator.py` decides what is more than rounding.
+"""

@@ -5,33 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from gradsleuth import thresholds
 from gradsleuth.backends.tensorflow import traits
-from gradsleuth.records import arrays
+from gradsleuth.diagnosis.compare.steps import ComparedStep, Part, View
 from gradsleuth.records.arrays import Array
-from gradsleuth.records.course import GRADIENT, USED, VIEWS, Part, Take
 from gradsleuth.records.evidence import Trace
 from gradsleuth.results import distance
 
 _OPS_OF_A_PATH = 8
-
-
-@dataclass(eq=False)
-class Seen:
-    """A take with its samples."""
-
-    take: Take
-    samples: list[Array]
-    step: int = 0
-
-    def view(self, indices: list[int], view: int) -> Array:
-        parts = [self.samples[index * len(VIEWS) + view] for index in indices]
-        return arrays.joined(parts).reshape(-1) if all(part.size for part in parts) else np.zeros(0)
-
-    def parts(self, indices: list[int]) -> list[Part]:
-        return [self.take.parts[index] for index in indices]
 
 
 @dataclass
@@ -43,14 +24,14 @@ class Match:
 
 
 @dataclass(eq=False)
-class Twins:
+class StepPair:
     """One step of both programs."""
 
-    old: Seen
-    new: Seen
+    old: ComparedStep
+    new: ComparedStep
     matches: list[Match] = field(default_factory=list)
 
-    def views(self, match: Match, view: int) -> tuple[Array, Array]:
+    def views(self, match: Match, view: View) -> tuple[Array, Array]:
         return self.old.view(match.old, view), self.new.view(match.new, view)
 
     def name(self, match: Match) -> str:
@@ -59,31 +40,31 @@ class Twins:
     def left_over(self) -> tuple[list[Part], list[Part]]:
         old, new = ({i for match in self.matches for i in getattr(match, side)} for side in ("old", "new"))
         return (
-            [part for index, part in enumerate(self.old.take.parts) if index not in old],
-            [part for index, part in enumerate(self.new.take.parts) if index not in new],
+            [part for index, part in enumerate(self.old.sources) if index not in old],
+            [part for index, part in enumerate(self.new.sources) if index not in new],
         )
 
 
-Stream = list[Seen]
+Stream = list[ComparedStep]
 
 
 def _shape(part: Part) -> tuple[int, ...]:
     return tuple(itertools.dropwhile(lambda size: size == 1, part.shape))
 
 
-def _shapes(seen: Seen) -> list[tuple[int, ...]]:
-    return list(map(_shape, seen.take.parts))
+def _shapes(seen: ComparedStep) -> list[tuple[int, ...]]:
+    return list(map(_shape, seen.sources))
 
 
-def streams_of(course: list[Seen]) -> list[Stream]:
-    """The takes for sources of the same shapes, whichever line or loop made them. Nested tapes share a step."""
+def streams_of(steps: list[ComparedStep]) -> list[Stream]:
+    """The steps for sources of the same shapes, whichever line or loop made them. Nested tapes share a step."""
     streams: dict[object, Stream] = defaultdict(list)
-    for seen in course:
-        stream, call = streams[tuple(sorted(_shapes(seen)))], seen.take.at.partition("@")[0]
-        last = [other.take for other in stream if other.step == stream[-1].step]
-        shares = last and last[0].opening == seen.take.opening and all(t.at.partition("@")[0] != call for t in last)
-        seen.step = stream[-1].step + (not shares) if stream else int(seen.take.at.partition("@")[2])
-        stream.append(seen)
+    for step in steps:
+        stream, seen = streams[tuple(sorted(_shapes(step)))], step.seen
+        last = [other.seen for other in stream if other.step == stream[-1].step]
+        shares = last and last[0].forward_pass == seen.forward_pass and all(one.call != seen.call for one in last)
+        step.step = stream[-1].step + (not shares) if stream else seen.step
+        stream.append(step)
     return list(streams.values())
 
 
@@ -127,13 +108,15 @@ def uses_in(trace: Trace) -> list[Use]:
     return [Use(depths.get(i, 0), tuple(itertools.islice(path(i), _OPS_OF_A_PATH)), i) for i in firsts]
 
 
-def match(old: Seen, new: Seen, uses: tuple[list[Use], list[Use]] | None = None, by_value: bool = True) -> list[Match]:
+def match(
+    old: ComparedStep, new: ComparedStep, uses: tuple[list[Use], list[Use]] | None = None, by_value: bool = True
+) -> list[Match]:
     """Among equal shapes: by value, then by use, and only then by name and order."""
     sides = old, new
-    known = uses or tuple([Use(time=index) for index in range(len(side.take.parts))] for side in sides)
+    known = uses or tuple([Use(time=index) for index in range(len(side.sources))] for side in sides)
     order = [sorted(range(len(side)), key=lambda index: side[index].time) for side in known]
 
-    def differs(first: int, second: int, view: int) -> bool:
+    def differs(first: int, second: int, view: View) -> bool:
         ours, theirs = old.view([first], view), new.view([second], view)
         return (
             not (by_value and ours.size) or distance.relative([ours], [theirs]) > thresholds.SURELY_ROUNDING_IN_SINGLE
@@ -142,11 +125,11 @@ def match(old: Seen, new: Seen, uses: tuple[list[Use], list[Use]] | None = None,
     def cost(pair: tuple[int, int]) -> tuple[float, ...]:
         (first, second), (ours, theirs) = pair, (side[index] for side, index in zip(known, pair, strict=True))
         return (
-            differs(first, second, USED),
-            differs(first, second, GRADIENT) or not old.take.parts[first].norm,
+            differs(first, second, "used"),
+            differs(first, second, "gradient") or not old.sources[first].norm,
             abs(ours.depth - theirs.depth),
             ours.path != theirs.path,
-            old.take.parts[first].name != new.take.parts[second].name or uses is None,
+            old.sources[first].name != new.sources[second].name or uses is None,
             order[0].index(first) + order[1].index(second),
         )
 
@@ -177,12 +160,12 @@ def _cuts(
             yield whole, pieces
 
 
-def twins_of(old: Stream, new: Stream, first: list[Match]) -> list[Twins]:
+def step_pairs(old: Stream, new: Stream, first: list[Match]) -> list[StepPair]:
     """For as long as both have steps, and neither has left a loop that the other has not."""
-    found: list[Twins] = []
+    found: list[StepPair] = []
     for ours, theirs in zip(old, new, strict=False):
-        if ours.take.after_leaving != theirs.take.after_leaving:
+        if bool(ours.seen.after_leaving) != bool(theirs.seen.after_leaving):
             break
         as_at_first = (_shapes(ours), _shapes(theirs)) == (_shapes(old[0]), _shapes(new[0]))
-        found.append(Twins(ours, theirs, first if as_at_first else match(ours, theirs)))
+        found.append(StepPair(ours, theirs, first if as_at_first else match(ours, theirs)))
     return found

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradsleuth import thresholds
-from gradsleuth.diagnosis.compare import account, pairing, statistics, walk
-from gradsleuth.diagnosis.compare.pairing import Match, Seen, Stream, Twins, Use
-from gradsleuth.diagnosis.compare.walk import Moved, Walk
+from gradsleuth.analysis.trajectory import Trajectory
+from gradsleuth.diagnosis.compare import comparator, explanation, pairing, statistics
+from gradsleuth.diagnosis.compare.comparator import Comparator, Difference
+from gradsleuth.diagnosis.compare.pairing import Match, StepPair, Stream, Use
+from gradsleuth.diagnosis.compare.steps import ComparedStep, of_trajectory
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
 from gradsleuth.records import PlannedRun, Script, arrays, digest_of, to_tagged
-from gradsleuth.records.course import COURSE, OWN, UPDATED, Course, Part, WeightOverride
 from gradsleuth.records.evidence import Noise, Trace
 from gradsleuth.records.experiments import (
     Answer,
-    Chart,
     Examine,
     Export,
     Failed,
@@ -24,8 +24,11 @@ from gradsleuth.records.experiments import (
     MeasureNoise,
     Order,
     R,
+    RerunToCompare,
     Search,
+    WeightOverride,
 )
+from gradsleuth.records.trajectory import Weight
 from gradsleuth.results import phrases
 from gradsleuth.results.findings import Agreement, Parting
 from gradsleuth.results.stored import StoredScenario
@@ -49,7 +52,7 @@ class Program:
     ask: Ask
     deterministic: bool = False
 
-    def _ask(self, experiment: Chart | Examine, overrides: list[WeightOverride], attempt: int = 0) -> Answer:
+    def _ask(self, experiment: RerunToCompare | Examine, overrides: list[WeightOverride], attempt: int = 0) -> Answer:
         limits = dataclasses.replace(self.stored.plan.limits, max_tensor_bytes=0)
         limits.timeout *= TRACING_SLOWDOWN
         setting = self.planned.setting | ({"determinism": "on"} if self.deterministic else {})
@@ -60,40 +63,37 @@ class Program:
             raise Incomparable(answer.reason)
         return answer
 
-    def chart(self, overrides: list[WeightOverride], whole_bytes: int = 0, attempt: int = 0) -> "Charted":
-        answer = self._ask(Chart(whole_bytes), overrides, attempt)
-        course, ending = answer.results.get(COURSE), answer.ending
-        trouble = (
-            "" if ending.outcome == "ok" else f"{self.script.variant} ended with {ending.outcome}: {ending.reason}"
-        )
-        if not isinstance(course, Course) or not course.takes:
-            reason = course.reason if isinstance(course, Failed) else trouble
-            raise Incomparable(reason or f"{self.script.variant} computed no gradient")
-        self.stored.find_new_blobs()
-        samples = [self.stored.values(take.samples) for take in course.takes]
-        if any(one is None for one in samples):
+    def record(self, overrides: list[WeightOverride], whole_bytes: int = 0, attempt: int = 0) -> "RecordedProgram":
+        answer = self._ask(RerunToCompare(whole_bytes), overrides, attempt)
+        ending, name = answer.ending, self.script.variant
+        trouble = "" if ending.outcome == "ok" else f"{name} ended with {ending.outcome}: {ending.reason}"
+        trajectory = Trajectory(answer, self.stored.values, cut_short=ending.stopped or answer.loops_left)
+        if answer.own_failure or not trajectory.steps:
+            raise Incomparable(answer.own_failure or trouble or f"{name} computed no gradient")
+        if not trajectory.is_whole:
             raise Incomparable("stored values are missing; `--fresh` makes them again")
-        seen = [Seen(take, one or []) for take, one in zip(course.takes, samples, strict=True)]
-        return Charted(self, course, pairing.streams_of(seen), overrides, trouble)
+        steps = of_trajectory(trajectory)
+        return RecordedProgram(self, trajectory, steps, pairing.streams_of(steps), overrides, trouble)
 
 
 @dataclass
-class Charted:
+class RecordedProgram:
     program: Program
-    course: Course
+    trajectory: Trajectory
+    steps: list[ComparedStep]
     streams: list[Stream]
     overrides: list[WeightOverride]
     trouble: str
 
-    def examine(self, search: Search[R], seen: Seen) -> R | None:
+    def examine(self, search: Search[R], seen: ComparedStep) -> R | None:
         """In compiled functions, since running them op by op would undo what tracing froze."""
-        overrides = [override for override in self.overrides if override.opening <= seen.take.opening]
-        result = self.program._ask(Examine(search, [seen.take.at], compiled=True), overrides).results.get(seen.take.at)
+        overrides = [override for override in self.overrides if override.forward_pass <= seen.seen.forward_pass]
+        result = self.program._ask(Examine(search, [seen.seen.id], compiled=True), overrides).results.get(seen.seen.id)
         return None if isinstance(result, Failed) else result
 
-    def uses(self, seen: Seen) -> list[Use] | None:
+    def uses(self, seen: ComparedStep) -> list[Use] | None:
         trace = self.examine(Export(), seen)
-        return pairing.uses_in(trace) if trace and len(trace.reads) == len(seen.take.parts) else None
+        return pairing.uses_in(trace) if trace and len(trace.reads) == len(seen.sources) else None
 
 
 def compare(old: Program, new: Program) -> Agreement:
@@ -121,76 +121,84 @@ def _best_verdict(old: Program, new: Program) -> Agreement:
 
 
 def _repeats(program: Program) -> bool:
-    first = program.chart([], _WHOLE_BYTES)
-    again = program.chart([], attempt=1)
-    if [take.samples for take in first.course.takes] == [take.samples for take in again.course.takes]:
+    first = program.record([], _WHOLE_BYTES)
+    again = program.record([], attempt=1)
+    if [step.digests for step in first.steps] == [step.digests for step in again.steps]:
         return True
-    return not any(one.moves for one in _Comparison(program, program).walks)
+    return not any(one.differences for one in _Comparison(program, program).comparators)
 
 
 def _gradients_per_update(stream: Stream) -> int:
-    updated = (any(seen.view([index], UPDATED).size for index in range(len(seen.take.parts))) for seen in stream)
-    return next((count for count, moved in enumerate(updated, 1) if moved), 0)
+    updated = (any(seen.view([index], "updated").size for index in range(len(seen.sources))) for seen in stream)
+    return next((count for count, difference in enumerate(updated, 1) if difference), 0)
 
 
 class _Comparison:
     def __init__(self, old: Program, new: Program, by_value: bool = True) -> None:
         self._by_value = by_value
-        self._old, free = old.chart([], _WHOLE_BYTES), new.chart([])
+        self._old, free = old.record([], _WHOLE_BYTES), new.record([])
         pairs = pairing.pair_streams(self._old.streams, free.streams)
         firsts = [self._first_matches(ours[0], theirs[0], free) for ours, theirs in pairs]
-        paired = [pairing.twins_of(*pair, first) for pair, first in zip(pairs, firsts, strict=True)]
+        paired = [pairing.step_pairs(*pair, first) for pair, first in zip(pairs, firsts, strict=True)]
         self._starts = [steps[0] for steps in paired if steps]
-        self._replaced: list[Part] = []  # Variables that are no source, and had other values.
-        self._new, self.walks = free, [Walk(steps) for steps in paired]
-        if any(twins.old.take.samples != twins.new.take.samples for steps in paired for twins in steps):
-            self._new = new.chart(self._overrides(paired, free.course))
+        self._replaced: list[Weight] = []  # Variables that are no source, and had other values.
+        self._new, self.comparators = free, [Comparator(steps) for steps in paired]
+        if any(pair.old.digests != pair.new.digests for steps in paired for pair in steps):
+            self._new = new.record(self._overrides(paired, free))
             pairs = pairing.pair_streams(self._old.streams, self._new.streams)
-            self.walks = [Walk(pairing.twins_of(*pair, first)) for pair, first in zip(pairs, firsts, strict=False)]
+            self.comparators = [
+                Comparator(pairing.step_pairs(*pair, first)) for pair, first in zip(pairs, firsts, strict=False)
+            ]
         self._pairs = pairs
 
-    def _first_matches(self, old: Seen, new: Seen, free: Charted) -> list[Match]:
+    def _first_matches(self, old: ComparedStep, new: ComparedStep, free: RecordedProgram) -> list[Match]:
         matches = pairing.match(old, new)
-        if not Walk([Twins(old, new, matches)]).moves and walk.start_gap(Twins(old, new, matches)) == 0:
+        if (
+            not Comparator([StepPair(old, new, matches)]).differences
+            and comparator.start_gap(StepPair(old, new, matches)) == 0
+        ):
             return matches
         ours, theirs = self._old.uses(old), free.uses(new)
         return pairing.match(old, new, (ours, theirs), self._by_value) if ours and theirs else matches
 
     @property
     def parts_at_once(self) -> bool:
-        firsts = (moved for one in self.walks for moved in one.moves if moved.twins is one.steps[0])
-        return any(moved.what == "gradient" and moved.relative > thresholds.FAR for moved in firsts)
+        firsts = (
+            difference for one in self.comparators for difference in one.differences if difference.pair is one.steps[0]
+        )
+        return any(difference.what == "gradient" and difference.relative > thresholds.FAR for difference in firsts)
 
-    def _overrides(self, paired: list[list[Twins]], course: Course) -> list[WeightOverride]:
+    def _overrides(self, paired: list[list[StepPair]], free: RecordedProgram) -> list[WeightOverride]:
         overrides: dict[tuple[int, int], WeightOverride] = {}
         partners: dict[int | None, int | None] = {}
-        for twins in sorted(
-            (twins for steps in paired for twins in steps), key=lambda t: course.takes.index(t.new.take)
-        ):
-            for match in twins.matches:
-                givers, start, opening = twins.old.parts(match.old), 0, twins.new.take.opening
-                for part in twins.new.parts(match.new):
+        for pair in sorted((pair for steps in paired for pair in steps), key=lambda t: t.new.seen.time):
+            for match in pair.matches:
+                givers, start, forward_pass = pair.old.parts(match.old), 0, pair.new.seen.forward_pass
+                for part in pair.new.parts(match.new):
                     partners.setdefault(part.number, givers[0].number)
                     if part.number is not None and all(giver.whole for giver in givers):
-                        override = WeightOverride(opening, part.number, [giver.whole for giver in givers], start)
-                        overrides.setdefault((opening, part.number), override)
+                        override = WeightOverride(forward_pass, part.number, [giver.whole for giver in givers], start)
+                        overrides.setdefault((forward_pass, part.number), override)
                     start += part.shape[-1] if part.shape else 0
         # A frozen base, or the generator in the discriminator's first step.
-        spare = list(self._old.course.others)
-        for part in sorted(course.others, key=lambda part: part.number not in partners):
-            fitting = (other for other in spare if other.shape == part.shape and other.whole)
-            giver = next((other for other in fitting if partners.get(part.number, other.number) == other.number), None)
-            if giver and part.number is not None:
+        spare = [weight for weight in self._old.trajectory.weights if weight.whole_start]
+        untrained = [weight for weight in free.trajectory.weights if weight.start_norm is not None]
+        first_pass = free.steps[0].seen.forward_pass
+        for weight in sorted(untrained, key=lambda weight: weight.number not in partners):
+            fitting = (other for other in spare if other.shape == weight.shape)
+            giver = next((one for one in fitting if partners.get(weight.number, one.number) == one.number), None)
+            if giver:
                 spare.remove(giver)
-                self._replaced += [part] * (part.number not in partners and part.norm != giver.norm)
-                opening = course.takes[0].opening
-                overrides.setdefault((opening, part.number), WeightOverride(opening, part.number, [giver.whole]))
+                if weight.number not in partners and weight.start_norm != giver.start_norm:
+                    self._replaced.append(weight)
+                override = WeightOverride(first_pass, weight.number, [giver.whole_start])
+                overrides.setdefault((first_pass, weight.number), override)
         return list(overrides.values())
 
     def verdict(self) -> Agreement:
         agreement = Agreement(reference=self._old.program.script.variant, verdict="agrees")
-        if not any(one.distances and one.steps[0].matches for one in self.walks):
-            paired = any(twins.matches for twins in self._starts)
+        if not any(one.distances and one.steps[0].matches for one in self.comparators):
+            paired = any(pair.matches for pair in self._starts)
             raise Incomparable(
                 "it could not be given the reference's weights" if paired else "no variable has a counterpart"
             )
@@ -201,108 +209,106 @@ class _Comparison:
                 raise Incomparable(f"it takes {taken} before its first update, and the reference {counts[0]}")
         agreement.remarks = list(self._remarks())
         first = self._first_beyond_rounding()
-        shown = next((one for one in self.walks if first and first[0] in one.moves), self.walks[0])
-        account.with_distances(agreement, shown)
-        if earlier := list(self._beside_the_gradients(first[0].twins.new.step if first else math.inf)):
+        shown = next((one for one in self.comparators if first and first[0] in one.differences), self.comparators[0])
+        explanation.with_distances(agreement, shown)
+        if earlier := list(self._beside_the_gradients(first[0].pair.new.step if first else math.inf)):
             agreement.parting = min(earlier, key=lambda parting: parting.step)
         elif first:
-            moved, noise = first
-            if moved.what == "gradient" and (reshaped := self._in_another_layout(moved.twins)):
+            difference, noise = first
+            if difference.what == "gradient" and (reshaped := self._in_another_layout(difference.pair)):
                 raise Incomparable(f"it holds {reshaped} in another layout, so it cannot be given the same weights")
-            agreement.parting = account.parting_of(moved, self._traces(moved), noise)
-            account.blame_the_restore(agreement.parting, shown.steps, moved.twins)
+            agreement.parting = explanation.parting_of(difference, self._traces(difference), noise)
+            explanation.blame_the_restore(agreement.parting, shown.steps, difference.pair)
         else:
             agreement.parting = self._early_end()
         agreement.reason = "" if agreement.parting else next(self._gaps(), "")
         agreement.verdict = "parts" if agreement.parting else "not_compared" if agreement.reason else "agrees"
         return agreement
 
-    def _first_beyond_rounding(self) -> tuple[Moved, float] | None:
-        def time(moved: Moved) -> tuple[int, int]:
-            return self._new.course.takes.index(moved.twins.new.take), ("weights", "gradient", "update").index(
-                moved.what
-            )
+    def _first_beyond_rounding(self) -> tuple[Difference, float] | None:
+        def time(difference: Difference) -> tuple[int, int]:
+            return difference.pair.new.seen.time, ("weights", "gradient", "update").index(difference.what)
 
         known, runs = Noise(0.0, None), 0
-        for moved in sorted((moved for one in self.walks for moved in one.moves), key=time):
-            if moved.what != "gradient" or moved.relative > thresholds.MOST_ROUNDING:
-                return moved, known.size
-            for side, seen in ((self._old, moved.twins.old), (self._new, moved.twins.new)):
-                if not known.explains(moved.relative):
+        for difference in sorted((difference for one in self.comparators for difference in one.differences), key=time):
+            if difference.what != "gradient" or difference.relative > thresholds.MOST_ROUNDING:
+                return difference, known.size
+            for side, seen in ((self._old, difference.pair.old), (self._new, difference.pair.new)):
+                if not known.explains(difference.relative):
                     runs += 1
                     measured = side.examine(MeasureNoise(side.program.planned.setting["device"] != "cpu"), seen)
                     known = max(known, measured or known, key=lambda noise: noise.size)
-            if not known.explains(moved.relative):
-                if not known.size and moved.relative < thresholds.FAR:
+            if not known.explains(difference.relative):
+                if not known.size and difference.relative < thresholds.FAR:
                     raise Incomparable(
-                        f"step {moved.twins.new.step} differs a little, and rounding could not be measured"
+                        f"step {difference.pair.new.step} differs a little, and rounding could not be measured"
                     )
-                return moved, known.size
+                return difference, known.size
             if not known.can_tell or runs > _NOISE_RUNS:
                 raise Incomparable(
-                    f"from step {moved.twins.new.step}, rounding moves the gradient too far to compare it"
+                    f"from step {difference.pair.new.step}, rounding moves the gradient too far to compare it"
                 )
         return None
 
-    def _in_another_layout(self, twins: Twins) -> str:
+    def _in_another_layout(self, pair: StepPair) -> str:
         """As many numbers are left over on each side. If a step has agreed, they had the same values."""
-        old, new = (sum(math.prod(part.shape) for part in parts) for parts in twins.left_over())
-        is_first = any(twins is one.steps[0] for one in self.walks if one.steps)
-        return phrases.names(part.name for part in twins.left_over()[1]) if old == new > 0 and is_first else ""
+        old, new = (sum(math.prod(part.shape) for part in parts) for parts in pair.left_over())
+        is_first = any(pair is one.steps[0] for one in self.comparators if one.steps)
+        return phrases.names(part.name for part in pair.left_over()[1]) if old == new > 0 and is_first else ""
 
     def _beside_the_gradients(self, before: float) -> Iterator[Parting]:
-        for one in self.walks:
-            steps = [twins for twins in one.distances if twins.new.step < before]
-            for twins in steps:
-                if lone := walk.trained_on_one_side(twins):
-                    yield account.of_a_lone_variable(twins, lone)
+        for one in self.comparators:
+            steps = [pair for pair in one.distances if pair.new.step < before]
+            for pair in steps:
+                if lone := comparator.trained_on_one_side(pair):
+                    yield explanation.of_a_lone_variable(pair, lone)
             if apart := statistics.first_apart(steps):
-                parting = account.of_statistics(apart)
-                account.blame_the_restore(parting, one.steps, apart.twins)
+                parting = explanation.of_statistics(apart)
+                explanation.blame_the_restore(parting, one.steps, apart.pair)
                 yield parting
 
-    def _traces(self, moved: Moved) -> tuple[Trace, Trace] | None:
-        if moved.what != "gradient":
+    def _traces(self, difference: Difference) -> tuple[Trace, Trace] | None:
+        if difference.what != "gradient":
             return None
-        old, new = self._old.examine(Export(), moved.twins.old), self._new.examine(Export(), moved.twins.new)
+        old, new = self._old.examine(Export(), difference.pair.old), self._new.examine(Export(), difference.pair.new)
         return (old, new) if old and new else None
 
     def _early_end(self) -> Parting | None:
         for old, new in self._pairs:
             shorter = self._old if old[-1].step < new[-1].step else self._new
-            if old[-1].step != new[-1].step and not (shorter.course.cut_short or shorter.trouble):
-                return account.early_end(old[-1], new[-1])
+            if old[-1].step != new[-1].step and not (shorter.trajectory.cut_short or shorter.trouble):
+                return explanation.early_end(old[-1], new[-1])
         return None
 
     def _gaps(self) -> Iterator[str]:
         yield from filter(None, (self._old.trouble, self._new.trouble))
-        for one, (old, new) in zip(self.walks, self._pairs, strict=False):
-            for twins in (twins for twins in one.steps if twins not in one.distances):
-                yield f"at step {twins.new.step} it could not be given the reference's weights"
-            if any(seen.take.restored_at for seen in new[len(one.steps) :]):
+        for one, (old, new) in zip(self.comparators, self._pairs, strict=False):
+            for pair in (pair for pair in one.steps if pair not in one.distances):
+                yield f"at step {pair.new.step} it could not be given the reference's weights"
+            if any(seen.seen.restored_at for seen in new[len(one.steps) :]):
                 yield "a checkpoint is restored after the steps that were compared; raise `max_steps`"
             if len({seen.step for seen in old}) < len(old) != len(new) and old[-1].step == new[-1].step:
                 yield "the two take different numbers of gradients in a step"
         for side in (self._old, self._new):
             for stream in (s for s in side.streams if not any(s is paired for pair in self._pairs for paired in pair)):
-                if any(part.updated_at for part in stream[0].take.parts):
-                    names = phrases.names(part.name for part in stream[0].take.parts)
+                if any(part.updated_at for part in stream[0].sources):
+                    names = phrases.names(part.name for part in stream[0].sources)
                     yield f"only {side.program.script.variant} trains {names}"
 
     def _remarks(self) -> Iterator[str]:
-        gap = max(map(walk.start_gap, self._starts))
+        gap = max(map(comparator.start_gap, self._starts))
         if gap > thresholds.SAME_POINT:
             yield f"It starts from other weights, apart {phrases.size(gap)}, so it was given the reference's."
         if self._replaced:
-            lines = phrases.names(str(part.set_at.line) for part in self._replaced if part.set_at)
+            lines = phrases.names(str(weight.site.line) for weight in self._replaced if weight.site)
             yield f"Variables that it does not train had other values, and were given the reference's (line {lines})."
-        for twins in self._starts:
-            for match in twins.matches:
-                old, new = map(arrays.norm, views := twins.views(match, OWN))
+        for pair in self._starts:
+            for match in pair.matches:
+                old, new = map(arrays.norm, views := pair.views(match, "own"))
                 if views[0].size > 16 and max(old, new) > thresholds.OTHER_SCALE * min(old, new):
-                    yield f"{twins.name(match)} starts at another scale: a norm of {new:.3g} against {old:.3g}."
-            for whose, parts in zip(("the reference", "this one"), twins.left_over(), strict=True):
+                    yield f"{pair.name(match)} starts at another scale: a norm of {new:.3g} against {old:.3g}."
+            for whose, parts in zip(("the reference", "this one"), pair.left_over(), strict=True):
                 if parts:
                     yield f"Only in {whose}, and not compared: {phrases.names(part.name for part in parts)}."
-        if self._old.course.cut_short or self._new.course.cut_short:
+        if self._old.trajectory.cut_short or self._new.trajectory.cut_short:
             yield "Later steps were not compared (`max_steps`)."

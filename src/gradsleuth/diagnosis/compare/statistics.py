@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradsleuth import thresholds
-from gradsleuth.diagnosis.compare.pairing import Seen, Twins
+from gradsleuth.diagnosis.compare.pairing import StepPair
+from gradsleuth.diagnosis.compare.steps import ComparedStep
 from gradsleuth.records import arrays
-from gradsleuth.records.course import Statistic
+from gradsleuth.records.trajectory import Statistic
 
 _NEARBY = 2  # Steps on each side.
 
 
 @dataclass
 class Apart:
-    twins: Twins
+    pair: StepPair
     old: Statistic
     new: Statistic
 
@@ -23,36 +24,36 @@ class Apart:
         return arrays.norm(np.subtract(self.old.values, self.new.values))
 
 
-def first_apart(steps: list[Twins]) -> Apart | None:
+def first_apart(steps: list[StepPair]) -> Apart | None:
     """A side may be read before or after a step's forward pass, so a gap counts once no such lag explains it.
 
     It is then dated back to the step at which it opened.
     """
     opened: Apart | None = None
-    for index, twins in enumerate(steps):
+    for index, pair in enumerate(steps):
         nearby = steps[max(0, index - _NEARBY) : index + _NEARBY + 1]
         olds, news = [one.old for one in nearby], [one.new for one in nearby]
-        gaps = _unmatched(twins, olds)
+        gaps = _unmatched(pair, olds)
         opened = (opened or gaps[0]) if gaps else None
         if any(one.gap > thresholds.MOVES_APART * min(_move(one.old, olds), _move(one.new, news)) for one in gaps):
             return opened
     return None
 
 
-def _move(statistic: Statistic, nearby: list[Seen]) -> float:
-    return max(one.move for seen in nearby for one in seen.take.statistics if one.name == statistic.name)
+def _move(statistic: Statistic, nearby: list[ComparedStep]) -> float:
+    return max(one.move for seen in nearby for one in seen.seen.statistics if one.name == statistic.name)
 
 
-def _unmatched(twins: Twins, nearby: list[Seen]) -> list[Apart]:
+def _unmatched(pair: StepPair, nearby: list[ComparedStep]) -> list[Apart]:
     """Each is held against the nearest of its shape, whatever the names and the order."""
 
-    def nearest(new: Statistic, among: list[Seen]) -> Apart | None:
-        rivals = (Apart(twins, old, new) for seen in among for old in seen.take.statistics if old.shape == new.shape)
+    def nearest(new: Statistic, among: list[ComparedStep]) -> Apart | None:
+        rivals = (Apart(pair, old, new) for seen in among for old in seen.seen.statistics if old.shape == new.shape)
         return min(rivals, key=lambda one: one.gap, default=None)
 
-    olds, news = twins.old.take.statistics, twins.new.take.statistics
+    olds, news = pair.old.seen.statistics, pair.new.seen.statistics
     if not olds or len(olds) != len(news):  # One may not have been seen to move yet.
         return []
     floor = thresholds.SAME_UPDATE * max(arrays.norm(np.array(old.values)) for old in olds)
     unmatched = (new for new in news if (best := nearest(new, nearby)) and best.gap > floor)
-    return list(filter(None, (nearest(new, [twins.old]) for new in unmatched)))
+    return list(filter(None, (nearest(new, [pair.old]) for new in unmatched)))

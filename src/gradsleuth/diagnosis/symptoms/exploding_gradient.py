@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from gradsleuth import thresholds
+from gradsleuth.analysis import growth
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.training import Follower, Trial
+from gradsleuth.diagnosis.training import Training, Trial
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
@@ -13,26 +14,26 @@ _ALWAYS_TRIED = 2  # A smaller rate, and clipping. Still smaller rates follow un
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    follower = Follower(subject)
-    for suspicion in follower.suspicions("exploding_gradient", ledger):
+    training = Training(subject)
+    for suspicion in training.suspicions(growth.find, ledger):
         evidence = suspicion.evidence
         cures: list[Cure] = []
         failure = ""
-        for remedy in () if evidence.deliberate else suspicion.remedies:
-            if len(cures) < _ALWAYS_TRIED or not any(cure.worked for cure in cures):
-                trial = follower.trial(remedy, evidence.at)
-                cures.append(trial.cure(_stays_down(trial)))
-                failure = failure or trial.failure
-        if evidence.deliberate:
+        if evidence.meant:
             evidence.detail += " The updates go up the gradient, as they do in an ascent."
+            suspicion.remedies = []
+        for index, remedy in enumerate(suspicion.remedies):
+            if index < _ALWAYS_TRIED or not any(cure.worked for cure in cures):
+                trial = training.trial(remedy, evidence.at)
+                cures += trial.cures(not trial.failure and _stays_down(trial))
+                failure = failure or trial.failure
+        if failure and not any(cure.worked for cure in cures):
+            evidence.unconfirmed = f"a smaller rate could not be tried: {failure}"
         elif not any(cure.worked for cure in cures):
-            # Then the data or a schedule makes it grow, not the training.
-            evidence.deliberate = True
-            if failure:
-                ledger.not_checked(f"the gradient grows, and a cure could not be tried: {failure}", evidence.at)
-        if evidence.deliberate:
+            evidence.meant = True  # The data or a schedule makes it grow, not the training.
+        if evidence.meant:
             suspicion.message = suspicion.message.replace("explodes", "grows by orders of magnitude")
-        yield follower.finding(suspicion, cures)
+        yield training.finding(suspicion, cures)
 
 
 def _stays_down(trial: Trial) -> bool:

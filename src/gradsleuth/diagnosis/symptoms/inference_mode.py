@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from gradsleuth.analysis import idle_parts
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.training import Follower
+from gradsleuth.diagnosis.training import Training
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.results.ledger import Ledger
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    follower = Follower(subject)
-    return map(follower.finding, follower.suspicions("inference_mode", ledger))
+    training = Training(subject)
+    return map(training.finding, training.suspicions(idle_parts.layers_in_inference_mode, ledger))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
+from gradsleuth.analysis import idle_parts
+from gradsleuth.analysis.suspicion import Suspicion
 from gradsleuth.diagnosis import inspection
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.training import Follower
+from gradsleuth.diagnosis.training import Training
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import Observation
 from gradsleuth.records.evidence import Evidence
-from gradsleuth.records.experiments import Failed, JudgeLoss
-from gradsleuth.records.training import Remedy, Suspicion
+from gradsleuth.records.experiments import Failed, JudgeLoss, Remedy
 from gradsleuth.results.ledger import Ledger
 
 _MESSAGES = {
@@ -21,8 +22,8 @@ _REMEDIES = {"probabilities_as_logits": "undo_squashing", "logits_as_probabiliti
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    follower = Follower(subject)
-    yield from map(follower.finding, follower.suspicions("loss_mismatch", ledger))
+    training = Training(subject)
+    yield from map(training.finding, training.suspicions(idle_parts.unused_penalties, ledger))
     inspected = inspection.inspect(subject)
     for at, result in inspected.results.items():
         if isinstance(result, Failed):
@@ -40,21 +41,16 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             # In a graph Keras finds the logits behind an activation, which it cannot do op by op.
             compiled = inspected.tracer.compiled(JudgeLoss(), seen.id)
             if isinstance(compiled, Failed):
-                evidence.deliberate = True
-                ledger.not_checked(
-                    f"the loss looks mismatched, but its graph was not traced ({compiled.reason})", seen.id
-                )
+                evidence.unconfirmed = f"its graph was not traced ({compiled.reason})"
             elif not any(found.cause == evidence.cause for found in compiled.evidence):
                 continue
-        trains = _moves(follower, seen)
+        trains = _moves(training, seen)
         # A script that only asks for a gradient may well feed a layer any numbers.
-        evidence.deliberate |= evidence.cause == "unreachable_targets" and not trains
-        tried = trains and not evidence.deliberate and evidence.cause in _REMEDIES
-        trials = [follower.trial(Remedy(_REMEDIES[evidence.cause]), seen.id)] if tried else []
-        # The same losses show that the remedy did not reach a formula that the script wrote out itself.
-        cures = [trial.cure() for trial in trials if trial.failure or trial.after != trial.before]
-        yield follower.finding(Suspicion(evidence, _MESSAGES[evidence.cause]), cures)
+        evidence.meant |= evidence.cause == "unreachable_targets" and not trains
+        tried = trains and not (evidence.meant or evidence.unconfirmed) and evidence.cause in _REMEDIES
+        cures = training.trial(Remedy(_REMEDIES[evidence.cause]), seen.id).cures() if tried else []
+        yield training.finding(Suspicion(evidence, _MESSAGES[evidence.cause]), cures)
 
 
-def _moves(follower: Follower, seen: Observation) -> bool:
-    return len({other.weights for other in follower.row.observations.values() if other.call == seen.call}) > 1
+def _moves(training: Training, seen: Observation) -> bool:
+    return len({other.weights for other in training.row.observations.values() if other.call == seen.call}) > 1

@@ -1,28 +1,91 @@
 """An update that does not follow from the gradient."""
 
-import re
 from collections.abc import Iterator
 
+from gradsleuth.analysis import misapplied, moves, stalls
+from gradsleuth.analysis.moves import Unexplained
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.trajectory import Trajectory, names_of
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.training import Follower
+from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.diagnosis.training import LONGER_STEPS, Training
 from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records.evidence import Evidence
+from gradsleuth.records.experiments import Failed, FindLostGradient, Remedy
 from gradsleuth.results.ledger import Ledger
 
-# Where the script has such code, what we did not see may still happen. That only ever lowers a fault to a note.
-_MAY_APPLY_LATER = re.compile(r"\.(apply_gradients|apply|minimize)\(")
-_MAY_SCALE_BY_HAND = re.compile(r"\.(dynamic_scale|initial_scale|loss_scale)\b")
+# These rest only on a weight that has not moved yet, and an update may come after many batches.
+_MAY_COME_LATER = ("never_applied", "no_move")
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    follower, text = Follower(subject), "\n".join(subject.script.files.values())
-    for suspicion in follower.suspicions("misapplied_gradient", ledger):
+    training = Training(subject)
+    found = list(training.suspicions(_known_mistakes, ledger))
+    for suspicion in found:
+        if suspicion.waits and suspicion.evidence.cause in _MAY_COME_LATER and training.longer_steps < LONGER_STEPS:
+            suspicion.evidence.unconfirmed = f"there was time to wait for only {training.longer_steps} steps"
+        yield training.finding(suspicion)
+    trajectory = training.trajectory
+    if not isinstance(trajectory, Failed) and all(suspicion.evidence.meant for suspicion in found):
+        suspicion_or_none = _without_its_gradient(subject, training) if any(moves.unexplained(trajectory)) else None
+        if suspicion_or_none:
+            yield training.finding(suspicion_or_none)
+
+
+def _known_mistakes(trajectory: Trajectory) -> Iterator[Suspicion]:
+    stalled = list(stalls.find(trajectory))
+    yield from stalled
+    named = {name for suspicion in stalled for name in suspicion.evidence.sources}
+    yield from (one for one in misapplied.find(trajectory) if not named.intersection(one.evidence.sources))
+
+
+def _without_its_gradient(subject: Subject, training: Training) -> Suspicion | None:
+    """Runs the script with every gradient negated. An update that stays as it was cannot come from the gradient."""
+    plain, negated = training.baseline, training.rerun(Remedy("scale_gradients", -1.0))
+    recorded = training.trajectory if isinstance(plain, Failed) else plain
+    for found in () if isinstance(recorded, Failed) else moves.unexplained(recorded):
+        suspicion = _described(found)
         evidence = suspicion.evidence
-        if evidence.cause == "never_applied" and suspicion.waits and _MAY_APPLY_LATER.search(text):
-            evidence.deliberate = True
-        if evidence.cause == "loss_scale" and any("*" in line for line in _lines_with(_MAY_SCALE_BY_HAND, text)):
-            evidence.deliberate = True
-        yield follower.finding(suspicion)
+        failure = next((one.reason for one in (plain, negated) if isinstance(one, Failed)), "")
+        twins = [] if isinstance(negated, Failed) else moves.moves_of(negated, found.move.step.seen.call)
+        effect = "unknown" if failure else moves.effect_of_negation(found.move, found.what, twins)
+        if effect == "unknown" and found.throughout and not failure:
+            effect = moves.effect_of_negation(found.first, found.what, twins)
+        if effect == "follows":  # The rest is noise, or a rule that we do not know.
+            continue
+        if effect == "unknown":
+            evidence.unconfirmed = (
+                f"a run with the gradient negated did not show why{f' ({failure})' if failure else ''}"
+            )
+        elif effect == "scrambled":
+            evidence.detail += " It changes with the gradient, but not entry by entry."
+        else:
+            evidence.detail += " With every gradient negated, the update stays the same."
+            _name_the_op(evidence, Tracer(subject, training.row))
+        return suspicion
+    return None
 
 
-def _lines_with(pattern: re.Pattern[str], text: str) -> Iterator[str]:
-    return (line for line in text.splitlines() if pattern.search(line))
+def _described(found: Unexplained) -> Suspicion:
+    move, seen = found.move, found.move.step.seen
+    weights = list(move.change)
+    thing = "What the optimizer is given" if found.what == "given" else "The move of the weights"
+    if found.repeats:
+        cause, message = "constant_update", f"every update of {names_of(weights)} is the same, whatever the gradient"
+        detail = f"{thing} is the same in {found.count} steps on end, and its signs are not the gradient's."
+    else:
+        cause, message = "unexplained", f"no gradient explains the update of {names_of(weights)} at step {seen.step}"
+        detail = f"{thing} has no relation to the gradient in {found.count} of the observed steps."
+    sites = sorted(filter(None, move.sites), key=lambda site: site.line)
+    site = (sites[0] if found.what == "given" else sites[-1]) if sites else seen.site
+    evidence = Evidence("misapplied_gradient", cause, detail, seen.id, site=site)
+    evidence.sources, evidence.related = [weight.name for weight in weights], list(filter(None, [seen.site, *sites]))
+    return Suspicion(evidence, message)
+
+
+def _name_the_op(evidence: Evidence, tracer: Tracer) -> None:
+    traced = tracer.again(FindLostGradient(), evidence.at)
+    if not isinstance(traced, Failed) and traced.evidence:
+        lost = traced.evidence[0]
+        evidence.op, evidence.site, evidence.path = lost.op, lost.site or evidence.site, lost.path
+        evidence.detail += f" {lost.detail}"

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from gradsleuth.diagnosis import attribution, pairs, wording
 from gradsleuth.diagnosis.attribution import Judgement
+from gradsleuth.diagnosis.compare.runs import Contrast
 from gradsleuth.diagnosis.pairs import Pair
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import distance, phrases
-from gradsleuth.results.contrast import Contrast
 from gradsleuth.results.findings import Comparison, Cure
 from gradsleuth.results.ledger import Ledger
 from gradsleuth.results.rows import Row

@@ -42,7 +42,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             evidence = explained.get(name, Evidence("none_gradient", "unknown", detail, seen.id, site=seen.site))
             site = evidence.site and (evidence.site.file, evidence.site.line)
             # Variables that are rebound line after line are one mistake.
-            key = (evidence.cause, seen.call if evidence.cause == "rebound" else site, evidence.deliberate)
+            key = (evidence.cause, seen.call if evidence.cause == "rebound" else site, evidence.meant)
             causes.setdefault(key, (evidence, []))[1].append(name)
     everywhere = [row for row in subject.rows if _first_missing(row)]
     for evidence, sources in sorted(causes.values(), key=lambda cause: cause[0].cause in ("unused", "unknown")):

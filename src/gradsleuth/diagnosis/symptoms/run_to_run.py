@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gradsleuth.analysis import update_races
 from gradsleuth.diagnosis import variation, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
-from gradsleuth.diagnosis.training import Follower
+from gradsleuth.diagnosis.training import Training
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import SETS_A_SEED, Run, Setting
 from gradsleuth.records.evidence import Evidence
-from gradsleuth.records.experiments import Export, Failed, Follow, Lost, Rerun
+from gradsleuth.records.experiments import Export, Failed, Lost, Rerun
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
@@ -60,7 +61,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
 def _seeds_nothing(subject: Subject, groups: list[Group]) -> Diagnosed:
     """No run is spent on finding the first draw."""
     detail = "It sets no global seed, and it repeats when Python, NumPy and TensorFlow are seeded."
-    evidence = Evidence("run_to_run", "unseeded", detail, deliberate=True)
+    evidence = Evidence("run_to_run", "unseeded", detail, meant=True)
     message = "the gradient differs between identical runs, because the script sets no seed"
     return wording.finding(evidence, message, (row for group in groups for row in group.rows))
 
@@ -109,13 +110,14 @@ def _cause(subject: Subject, group: Group, at: str, seeding_helps: bool) -> Evid
 
 def _update_race(subject: Subject, group: Group, cures: list[Cure]) -> tuple[Evidence, list[Cure]] | None:
     """The graph must allow the race, and variables that are not overwritten in place must end it."""
-    training, _ = Follower(subject).follow()
-    for race in () if isinstance(training, Failed) else training.suspicions:
-        if race.evidence.cause == "update_race":
-            text, cured = "with resource variables", Follow(race.remedies[0])
-            cure = _tried(subject, group.first, text, repeats=_repeats(group.first), experiment=cured)
-            if cure and cure[0].worked:
-                return race.evidence, cure + [other for other in cures if not other.result.startswith("skipped")]
+    trajectory = Training(subject).trajectory
+    race = None if isinstance(trajectory, Failed) else next(update_races.find(trajectory), None)
+    if race is None:
+        return None
+    repeats = _repeats(group.first)
+    cure = _tried(subject, group.first, "with resource variables", repeats=repeats, remedy=race.remedies[0])
+    if cure and cure[0].worked:
+        return race.evidence, cure + [other for other in cures if not other.result.startswith("skipped")]
     return None
 
 
@@ -147,12 +149,11 @@ def _tried(
     setting: Setting | None = None,
     *,
     repeats: int,
-    experiment: Rerun | None = None,
     **how: Any,
 ) -> list[Cure]:
     digests = set()
     for attempt in range(repeats):
-        answer = subject.ask(row, experiment or Rerun(), setting, attempt, **how)
+        answer = subject.ask(row, Rerun(), setting, attempt, **how)
         if isinstance(answer, Lost):
             return []
         ending = answer.ending
@@ -168,5 +169,5 @@ def _only_in_our_modes(groups: list[Group]) -> Iterator[Diagnosed]:
     if groups:
         modes = phrases.names(group.first.setting["mode"] for group in groups)
         detail = "As written the script repeats. XLA, for one, ignores the seeds of stateful random ops."
-        evidence = Evidence("run_to_run", "imposed_mode", detail, deliberate=True)
+        evidence = Evidence("run_to_run", "imposed_mode", detail, meant=True)
         yield wording.finding(evidence, f"runs differ only in mode {modes}", (row for g in groups for row in g.rows))

@@ -2,25 +2,26 @@
 
 from collections.abc import Iterator
 
+from gradsleuth.analysis import untrained
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.diagnosis.training import Follower
+from gradsleuth.diagnosis.training import NO_EFFECT, Training
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.results.ledger import Ledger
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    follower = Follower(subject)
-    for suspicion in follower.suspicions("untrained_variable", ledger):
+    training = Training(subject)
+    for suspicion in training.suspicions(untrained.find, ledger):
         evidence, cures = suspicion.evidence, []
         # A scalar may be a coefficient that a schedule sets, later than we looked.
-        evidence.deliberate |= bool(evidence.facts.pop("scalars", False) and suspicion.waits)
-        for remedy in () if evidence.deliberate else suspicion.remedies:
-            trial = follower.trial(remedy, evidence.at)
-            if not trial.failure and not set(remedy.weights).intersection(trial.moved):
+        evidence.meant |= bool(evidence.facts.pop("scalars", False) and suspicion.waits)
+        for remedy in () if evidence.meant else suspicion.remedies:
+            trial = training.trial(remedy, evidence.at)
+            ran = trial.failure in ("", NO_EFFECT)
+            if ran and not set(remedy.weights).intersection(trial.moved):
                 break  # They get no gradient, so the loss does not depend on them.
-            if trial.failure and remedy.kind == "train_too":
-                evidence.deliberate = True
-                ledger.not_checked(f"{suspicion.message}, but with them trained {trial.failure}", evidence.at)
-            cures.append(trial.cure())
+            if not ran and remedy.kind == "train_too":
+                evidence.unconfirmed = f"with them trained {trial.failure}"
+            cures += trial.cures()
         else:
-            yield follower.finding(suspicion, cures)
+            yield training.finding(suspicion, cures)

@@ -41,7 +41,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         evidence = Evidence(
             "weights_reset", f"after_{'training' if resets[0].after == 'trained' else 'loading'}", detail, site=site
         )
-        evidence.sources, evidence.deliberate = resets[0].variables, restart
+        evidence.sources, evidence.meant = resets[0].variables, restart
         evidence.facts = {"values": values} if values else {}
         yield wording.finding(
             evidence, f"{resets[0].after} weights are initialised again: {phrases.names(evidence.sources)}", showing

@@ -25,7 +25,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     reached = {seen.key for seen, _ in inspected.steps()}
     for seen in row.observations.values():
         result = inspected.results.get(seen.id)
-        if not inspection.has_value(seen) and (row.first_non_finite or not any(g.non_finite for g in seen.gradients)):
+        if not inspection.has_value(seen) and (row.first_non_finite or seen.is_finite):
             ledger.not_applicable("it gave no finite gradient", seen.id)
         # Threads share out their work anew in each run, so any one of them stands for the call.
         elif isinstance(result, Failed) and not (seen.thread and seen.key in reached):
@@ -40,7 +40,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         new = [evidence for evidence in found if (evidence.cause, evidence.site) not in reported]
         reported.update((evidence.cause, evidence.site) for evidence in found)
         if step.principal or new:
-            subject.measures.oracle.append(_measured(seen, step.value, [e for e in found if not e.deliberate]))
+            subject.measures.oracle.append(_measured(seen, step.value, [e for e in found if not e.meant]))
         yield from (_finding(subject, evidence, seen) for evidence in new)
 
 
@@ -59,7 +59,7 @@ def _where(seen: Observation) -> str:
 def _judge(seen: Observation, check: ValueCheck, tracer: Tracer, ledger: Ledger, known: set[object]) -> list[Evidence]:
     """A detour costs reruns, so the lines that are `known` from an earlier step are not followed again."""
     if check.result == "unchecked":
-        ledger.not_checked(f"the oracle could not replay the gradient: {check.reason}", seen.id)
+        ledger.not_checked(f"the gradient's value was not checked: {check.reason}", seen.id)
     elif check.result == "unsettled" and not check.evidence:
         ledger.not_checked(f"the oracle disagrees at {_where(seen)}, but cannot name an op", seen.id)
     elif check.result == "no_path":

@@ -34,11 +34,9 @@ def _dead(row: Row) -> list[tuple[Observation, list[str]]]:
     found = []
     for steps in calls.values():
         first, last = steps[0], steps[-1]
-        if (
-            not last.target
-            or not last.target > thresholds.CONVERGED * (first.target or 0.0)
-            or last.target == float("inf")
-        ):
+        always_zero = len(steps) > 1 and all(step.target == 0 for step in steps)
+        at_a_minimum = not last.target or not last.target > thresholds.CONVERGED * (first.target or 0.0)
+        if (at_a_minimum and not always_zero) or last.target == float("inf"):
             continue
         recent = steps[-max(thresholds.DEAD_STEPS, len(steps) // 4) :]
         if len(recent) == len(steps) > 1 and all(_is_dead(g, s.target or 0.0) for s in steps[1:] for g in s.gradients):
@@ -72,7 +70,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             )
             continue
         for cut in trips.causes_of(signal.cuts, tracer, ledger):
-            if not cut.deliberate:
+            if not cut.meant:
                 yield wording.finding(cut, f"no gradient for {phrases.names(cut.sources)}, filled with zeros", dead)
         if signal.evidence:
             sources = set(signal.evidence.sources)
@@ -86,5 +84,5 @@ def _finding(subject: Subject, evidence: Evidence, seen: Observation, showing: l
     message = f"zero gradient for {phrases.names(evidence.sources)}, at a loss of {seen.target:.4g}"
     luck = "" if always else f", but only with seed {phrases.names(row.setting['seed'] for row in showing)}"
     evidence.facts["loss_scaled"] = seen.loss_scaled
-    evidence.deliberate = evidence.deliberate or not always
+    evidence.meant = evidence.meant or not always
     return wording.finding(evidence, message + luck, showing)

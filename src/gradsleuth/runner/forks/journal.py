@@ -34,7 +34,7 @@ class JournalFile(Journal):
         self._blobs = (folder / BLOBS).open("ab")
         self._before_end = before_end
         self._pid = os.getpid()
-        self._lock = threading.RLock()
+        self._lock, self._ending = threading.RLock(), threading.RLock()
 
     @property
     def is_ours(self) -> bool:
@@ -62,8 +62,9 @@ class JournalFile(Journal):
     def end(self, ending: Ending) -> NoReturn:
         """End the process now: no `except` in the script can hold it up."""
         if self.is_ours:
-            self._lock.acquire()  # For good, so that one thread's ending is the last word.
-            self._before_end(ending)
+            self._ending.acquire()  # For good, so that one thread's ending is the last word.
+            self._before_end(ending)  # Its listeners may wait for threads that still write.
+            self._lock.acquire()
             self.add(ending)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):

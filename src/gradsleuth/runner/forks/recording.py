@@ -22,6 +22,7 @@ from ...records import (
     store,
     to_json,
 )
+from ...records.trajectory import Inventory, Update
 from .. import gpu_inventory, machine
 from ..reads import read_log, reuse
 from .journal import BLOBS, Exit
@@ -89,6 +90,8 @@ def _record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) ->
         loops_left=list(dict.fromkeys(entry.site for entry in journal.all(LoopLeft))),
         noticed=sorted(entry.what for entry in journal.all(Noticed)),
         watched=journal.last(Watched),
+        updates=journal.all(Update),
+        inventory=journal.last(Inventory),
     )
     if run.outcome not in ("ok", "skipped") or (planned.repeat == 0 and planned.setting["seed"] == "none"):
         run.output = without_log_noise(result.output)

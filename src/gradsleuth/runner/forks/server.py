@@ -11,8 +11,8 @@ import os
 from pathlib import Path
 from typing import IO, NoReturn
 
-from ...records import Observation, from_tagged, store, to_json, to_tagged
-from ...records.experiments import Answer, Chart, Order, Reproduce, Rerun, RunOrder, results_in
+from ...records import from_tagged, store, to_json, to_tagged
+from ...records.experiments import Answer, Order, Reproduce, Rerun, RunOrder
 from . import forks, recording
 from .journal import BLOBS, Exit
 
@@ -65,12 +65,9 @@ def _stored_run(order: RunOrder, result: Exit) -> str:
 
 
 def _experiments_answer(order: Order, result: Exit) -> str:
-    answer = Answer(order.key, result.ending, results_in(result.journal))
-    if isinstance(order.launch.experiment, Chart):
-        if (result.folder / BLOBS).exists():
-            store.ShardWriter(Path(order.launch.shards), "answers").add_blobs(result.folder / BLOBS)
-    elif isinstance(order.launch.experiment, Rerun):
-        answer.observations = result.journal.all(Observation)
+    answer = Answer.of(order.key, result.ending, result.journal)
+    if isinstance(order.launch.experiment, Rerun) and (result.folder / BLOBS).exists():
+        answer.blobs = store.ShardWriter(Path(order.launch.shards), "answers").add_blobs(result.folder / BLOBS)
     if isinstance(order.launch.experiment, Reproduce):
         answer.output = recording.without_log_noise(result.output)
     return to_tagged(answer)

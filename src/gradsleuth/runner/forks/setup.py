@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ...backends.tensorflow import watch
-from ...backends.tensorflow.capture.observer import Observed
 from ...backends.tensorflow.capture.sites import Sites
+from ...backends.tensorflow.capture.trajectory_recorder import Observed
 from ...backends.tensorflow.compat import graphs, switches
 from ...backends.tensorflow.hooks import keras_hooks
 from ...backends.tensorflow.hooks.events import RunEnding
 from ...backends.tensorflow.hooks.patching import Hooks
 from ...records import XLA_ON_A_GPU, Ending, Measured, Setting
-from ...records.experiments import Chart, Examine, Follow, Launch
+from ...records.experiments import Examine, Launch
 from ...records.journal import Journal
 from .. import gpu_inventory, gpus, machine
 
@@ -42,27 +42,12 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
     hooks.listen(RunEnding, measure)
     keras_hooks.differentiate_idle_steps(hooks)
     keras_hooks.on_automatic_xla(hooks, lambda: journal.notice(XLA_ON_A_GPU))
-    if launch.overrides or isinstance(launch.experiment, Chart):
-        _chart(launch, hooks, journal, sites)
-    if isinstance(launch.experiment, Follow):
-        from ...backends.tensorflow.experiments.follower import follow
-
-        follow(hooks, journal, sites, launch.limits, launch.experiment)
-    elif isinstance(launch.experiment, Examine):
+    if isinstance(launch.experiment, Examine):
         from ...backends.tensorflow.experiments.examiner import Examiner
 
-        Examiner(hooks, journal, sites, launch.limits, launch.experiment)
+        Examiner(hooks, journal, sites, launch, launch.experiment)
     else:
-        watch.record(hooks, journal, sites, launch.limits, launch.setting["mode"], on_gpu)
-
-
-def _chart(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
-    from ...backends.tensorflow.capture.charter import Charter
-    from ...backends.tensorflow.capture.lockstep import Lockstep
-
-    lockstep = Lockstep(hooks, sites, launch.overrides, launch.shards)
-    if isinstance(launch.experiment, Chart):
-        Charter(hooks, journal, sites, lockstep, launch.experiment.whole_bytes)
+        watch.record(hooks, journal, sites, launch)
 
 
 def _end_without_gpu(event: Observed | RunEnding, journal: Journal) -> None:

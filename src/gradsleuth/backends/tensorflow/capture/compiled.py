@@ -1,9 +1,10 @@
-"""Gets gradients out of `tf.function` graphs and XLA programs."""
+"""Gets gradients and updates out of `tf.function` graphs and XLA programs."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Optional
 
 import numpy as np
 import tensorflow as tf
@@ -14,19 +15,23 @@ from .. import traits
 from ..compat import graphs, tensors
 from ..hooks.events import CompiledCall, ModelSaved
 from ..hooks.patching import Hooks
-from .observer import Observer
-from .request import Fetches, Request, fetches_of, read
+from .optimizer_steps import StepToFetch
+from .request import Fetches, Request, Values, read
 from .tapes import Tapes
+from .trajectory_recorder import TrajectoryRecorder
 
 _RING_BYTES = 32_000_000
 _RING_SLOTS = 256
 _UNKNOWN_SIZE = 2**18  # Room for a tensor whose shape XLA learns only when it compiles.
 _MAX_RANK = 8
 
+# Hears of each execution, with a way to get its values and the device if that is known.
+Report = Callable[[Optional[Callable[[], Values]], str], None]
+
 
 class CompiledGradients:
-    def __init__(self, hooks: Hooks, observer: Observer, tapes: Tapes, confirm_placement: bool) -> None:
-        self._observer = observer
+    def __init__(self, hooks: Hooks, trajectory: TrajectoryRecorder, tapes: Tapes, confirm_placement: bool) -> None:
+        self._trajectory = trajectory
         self._tapes = tapes
         self._rings: list[_Ring] = []
         self._graphs = itertools.count(1)
@@ -35,32 +40,57 @@ class CompiledGradients:
         self._partitions: Callable[[], list[Any]] | None = None  # Of the call that is running, until they are read.
         hooks.around(CompiledCall, self._call)
         hooks.around(ModelSaved, self._save)
+        hooks.listen(StepToFetch, self._capture_update)
 
     def capture(self, request: Request) -> None:
         """Add the ops that report this gradient each time its graph runs."""
         if self._saving:
             return  # A saved model must not call back into this process.
-        self._observer.built(request)
+        self._trajectory.built(request)
         if not any(op in traits.GO_BY_THE_DATA for op in graphs.op_types(tensors.current_graph())):
             request.plain_graph = next(self._graphs)
+        extra = self._trajectory.also_wanted(request)
         if request.executed == "xla":
-            self._rings.append(_Ring(request))
-            return
-        fetches = fetches_of(request.call)
-        extra = self._observer.also_wanted(request)
-        self._unplaced = self._confirm_placement
+            extra = list(filter(_static, extra))  # One of unknown size might not fit into the ring.
+        else:
+            self._unplaced = self._confirm_placement
 
-        def report(*fetched: Any) -> bool:
-            step = self._observer.next_step(request)
-            if step:
-                with self._observer.guarded(request):
-                    self._note_placement()  # A call that loops may never return.
-                    values = [np.asarray(value) for value in fetched]
-                    more = dict(zip(map(tensors.key_of, extra), values[len(fetches.tensors) :]))
-                    self._observer.record(request, step, fetches.rebuild(values), "", more)
+        def report(values: Callable[[], Values] | None, device: str) -> None:
+            turn = self._trajectory.next_step(request)
+            if turn and values is None:
+                lost = "could not observe all the steps of a loop inside one XLA call, only its last ones"
+                self._trajectory.journal.add(Gap(lost, request.site))
+            elif turn and values:
+                self._note_placement()  # A call that loops may never return.
+                fetched, count = values(), len(request.call.targets)
+                more = dict(zip(map(tensors.key_of, extra), fetched.targets[count:]))
+                del fetched.targets[count:]
+                self._trajectory.record(request, turn, fetched, device, more)
+
+        call = request.call
+        gradients = _dense_under_xla(call.gradients)
+        self._fetch(
+            Fetches(gradients, list(map(read, call.sources)), [*map(read, call.targets), *extra]), report, request
+        )
+
+    def _capture_update(self, step: StepToFetch) -> None:
+        if not self._saving and tensors.how_it_executes() != "session":
+            step.given = _dense_under_xla(step.given)
+            self._fetch(step.fetches(), lambda values, _: step.report(values()) if values else None, None)
+
+    def _fetch(self, fetches: Fetches, report: Report, request: Request | None) -> None:
+        def fetched(*parts: Any) -> bool:
+            with self._trajectory.guarded(request):
+                report(lambda: fetches.rebuild([tensors.to_numpy(part) for part in parts]), "")
             return True
 
-        tf.numpy_function(report, fetches.tensors + extra, tf.bool)
+        executes = tensors.how_it_executes()
+        if executes == "eager":
+            fetched(*fetches.tensors)
+        elif executes == "xla":
+            self._rings.append(_Ring(fetches, report, request))
+        else:
+            tf.numpy_function(fetched, fetches.tensors, tf.bool)
 
     def _call(self, event: CompiledCall) -> Iterator[None]:
         for tape in self._tapes.recording:
@@ -72,15 +102,18 @@ class CompiledGradients:
                 self._note_placement()
         else:
             yield
-        for ring in self._rings:
-            with self._observer.guarded(ring.request), tensors.our_work():
-                ring.drain(self._observer)
+        with self._trajectory.guarded(None), tensors.our_work():
+            entries = [(share, ring, values) for ring in self._rings for share, values in ring.drain()]
+        # One call may loop over steps and updates. Each ring's entries are spread evenly over the call.
+        for _, ring, values in sorted(entries, key=lambda entry: entry[0]):
+            with self._trajectory.guarded(ring.request), tensors.our_work():
+                ring.report(values, ring.device)
 
     def _note_placement(self) -> None:
         partitions, self._partitions = self._partitions, None
         device = graphs.device_of_gradient_ops(partitions()) if partitions else ""
         if device:
-            self._observer.journal.add(Placement(device))
+            self._trajectory.journal.add(Placement(device))
 
     def _save(self, event: ModelSaved) -> Iterator[None]:
         event.also_keep += [variable for ring in self._rings for variable in ring.variables]
@@ -90,17 +123,14 @@ class CompiledGradients:
 
 
 class _Ring:
-    """XLA cannot call Python, so gradients go to variables, which are read after each call.
+    """XLA cannot call Python, so values go to variables, which are read after each call.
 
     There is a slot per step, because one call may loop. XLA refuses a change of shape, so the
     tensors of each dtype are flattened, padded and joined.
     """
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        call = request.call
-        gradients = [None if gradient is None else _dense_unless_static(gradient) for gradient in call.gradients]
-        self._fetches = Fetches(gradients, [read(s) for s in call.sources], [read(t) for t in call.targets])
+    def __init__(self, fetches: Fetches, report: Report, request: Request | None) -> None:
+        self.report, self.request, self._fetches = report, request, fetches
         parts = [tf.convert_to_tensor(tensor) for tensor in self._fetches.tensors]
         self._layout = [(part.dtype, _room(part), _static(part)) for part in parts]
         shapes = [
@@ -130,22 +160,26 @@ class _Ring:
     def variables(self) -> list[Any]:
         return [self._count, *self._stores.values()]
 
-    def drain(self, observer: Observer) -> None:
+    @property
+    def device(self) -> str:
+        """XLA runs a program on one device, and refuses variables that live on another."""
+        return tensors.kind_of_device(self._count.device)
+
+    def drain(self) -> Iterator[tuple[float, Callable[[], Values] | None]]:
+        """The new entries, each with how far through the call it came. None stands for one that was overwritten."""
         written = int(tensors.to_numpy(self._count.value()))
         if written == self._read:
             return
         stores = {dtype: tensors.to_numpy(variable.value()) for dtype, variable in self._stores.items()}
         first, self._read = self._read, written
+
+        def values(index: int) -> Values:
+            row = {dtype: store[index % self._slots] for dtype, store in stores.items()}
+            return self._fetches.rebuild(self._unpack(row))
+
         for index in range(first, written):
-            step = observer.next_step(self.request)
-            if step and index < written - self._slots:
-                lost = f"could not observe all but the last {self._slots} steps of a loop inside one XLA call"
-                observer.journal.add(Gap(lost, self.request.site))
-            elif step:
-                row = {dtype: store[index % self._slots] for dtype, store in stores.items()}
-                # XLA runs a program on one device, and refuses variables that live on another.
-                device = tensors.kind_of_device(self._count.device)
-                observer.record(self.request, step, self._fetches.rebuild(self._unpack(row)), device)
+            kept = index >= written - self._slots
+            yield (index + 1 - first) / (written - first), functools.partial(values, index) if kept else None
 
     def _unpack(self, row: dict[Any, Array]) -> list[Array]:
         def take(dtype: Any, count: int) -> Array:
@@ -184,6 +218,10 @@ def _padded(tensor: Any, room: int) -> Any:
     return tf.reshape(flat, [room])
 
 
-def _dense_unless_static(gradient: Any) -> Any:
-    sliced = isinstance(gradient, tf.IndexedSlices)
-    return tf.convert_to_tensor(gradient) if sliced and not _static(gradient.values) else gradient
+def _dense_under_xla(gradients: list[Any]) -> list[Any]:
+    """Slices of unknown size might not fit into the ring."""
+    if tensors.how_it_executes() != "xla":
+        return gradients
+    return [
+        tf.convert_to_tensor(g) if isinstance(g, tf.IndexedSlices) and not _static(g.values) else g for g in gradients
+    ]

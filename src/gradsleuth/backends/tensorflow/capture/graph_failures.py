@@ -12,16 +12,17 @@ from .. import traits
 from ..compat import graphs, tensors
 from ..hooks.events import CompiledCall, SessionRun
 from ..hooks.patching import Hooks
-from .observer import Observer, Turn
 from .request import Request
+from .step_windows import Turn
+from .trajectory_recorder import TrajectoryRecorder
 
 _NAMED_NODE = re.compile(r"\[\[(?:\{\{)?(?:node )?([^\s\]}]+)")
 
 
 class GraphFailures:
-    def __init__(self, hooks: Hooks, observer: Observer, in_session: dict[str, Turn | None]) -> None:
+    def __init__(self, hooks: Hooks, trajectory: TrajectoryRecorder, in_session: dict[str, Turn | None]) -> None:
         self._in_session = in_session
-        self._observer = observer
+        self._trajectory = trajectory
         self._passes: list[tuple[Request, Any, int, int]] = []  # Each with its graph, and which of its ops it made.
         hooks.around(CompiledCall, self._run)
         hooks.around(SessionRun, self._run)
@@ -44,9 +45,9 @@ class GraphFailures:
                     op = _call_that_hands_over_lists(made, name)
                 if op is not None:
                     counted = isinstance(event, SessionRun) and request.key in self._in_session
-                    turn = self._in_session[request.key] if counted else self._observer.next_step(request)
+                    turn = self._in_session[request.key] if counted else self._trajectory.next_step(request)
                     with tensors.our_work():
-                        self._observer.raised(dataclasses.replace(request, failed_op=op), event.error, turn)
+                        self._trajectory.raised(dataclasses.replace(request, failed_op=op), event.error, turn)
                     return
 
 

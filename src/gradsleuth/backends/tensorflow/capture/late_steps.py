@@ -38,7 +38,7 @@ class LateStepMonitor:
         missing = tuple(gradient.digest is None for gradient in seen.gradients)
         news = missing not in call.missing or bool(call.non_finite)
         call.missing.add(missing)
-        if any(gradient.non_finite for gradient in seen.gradients):
+        if not seen.is_finite:
             call.non_finite += 1
             return True
         high = loss > _GROWN_LOSS * max(call.first_loss, _SMALL_LOSS) or norm > _GROWN_NORM * max(call.first_norm, 1)

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....records.history import History, ModalLayer, Penalty
-from ..compat import holders, tensors
+from ....records.trajectory import Inventory, ModalLayer, Penalty
+from ..compat import graphs, holders, tensors
 from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
 from ..hooks.training_events import ModalLayerRan, PenaltiesRead, PenaltyComputed, PenaltyDeclared
@@ -16,10 +16,11 @@ from .weights import Weights
 
 
 class LayerNotes:
-    def __init__(self, hooks: Hooks, sites: Sites, weights: Weights, history: History) -> None:
+    def __init__(self, hooks: Hooks, sites: Sites, weights: Weights, inventory: Inventory) -> None:
         self._sites = sites
         self._weights = weights
-        self._history = history
+        self._inventory = inventory
+        self.in_sessions: dict[Any, Penalty] = {}  # By op. A v1 graph shows by itself whether the loss has it.
         self._declared: dict[int, tuple[Any, Penalty]] = {}
         self._penalised: list[tuple[Penalty, Any]] = []  # Keras may give a variable its value only later.
         self._added: dict[int, tuple[Any, Penalty]] = {}
@@ -41,13 +42,17 @@ class LayerNotes:
         if not isinstance(event.value, tf.Tensor):
             return
         if not event.added and id(event.maker) in self._declared:
-            event.value = _marked(event.value, self._declared[id(event.maker)][1])
+            penalty = self._declared[id(event.maker)][1]
+            if tensors.how_it_executes() == "session":
+                self.in_sessions[event.value.op] = penalty
+            else:
+                event.value = _marked(event.value, penalty)
         elif event.added and self._weights.under_a_tape and id(event.maker) not in self._added:
             with tensors.our_work():
                 block = self._weights.all_of(w for layer in holders.running_layers() for w in holders.trainable(layer))
                 value = float(tf.reduce_sum(event.value)) if tensors.is_eager(event.value) else None
-            name, block = "the added loss", list(dict.fromkeys(block))
-            self._added[id(event.maker)] = event.maker, Penalty(name, self._sites.here(), block, value=value)
+            name, numbers = "the added loss", list(dict.fromkeys(weight.number for weight in block))
+            self._added[id(event.maker)] = event.maker, Penalty(name, self._sites.here(), numbers, value=value)
 
     def _read(self, _: PenaltiesRead) -> None:
         self._penalties_read = True
@@ -60,24 +65,24 @@ class LayerNotes:
             with tensors.our_work():
                 owners = [layer] if layer.weights else holders.running_layers()
                 block = next(filter(None, (holders.trainable(owner) for owner in owners if holders.listed(owner))), [])
-            noted = ModalLayer(layer.name, self._sites.innermost(), self._weights.all_of(block))
+            noted = ModalLayer(layer.name, self._sites.innermost(), [w.number for w in self._weights.all_of(block)])
             self._modal[id(layer)] = layer, noted
-            self._history.modal_layers.append(noted)
+            self._inventory.modal_layers.append(noted)
         self._modal[id(layer)][1].trained |= bool(event.training)
 
     def _measure(self, _: RunEnding) -> None:
         # An added loss need not depend on a weight, so a backward pass that misses it proves nothing.
         if not self._penalties_read:
-            self._history.penalties += [penalty for _, penalty in self._added.values()]
+            self._inventory.penalties += [penalty for _, penalty in self._added.values()]
         for penalty, variable in self._penalised:
-            penalty.weights += self._weights.all_of([variable])
+            penalty.weights += [weight.number for weight in self._weights.all_of([variable])]
         for regularizer, penalty in self._declared.values():
-            variables = [self._weights.variable(weight) for weight in penalty.weights]
+            variables = [self._weights.variable(self._weights.known[number]) for number in penalty.weights]
             live = [variable for variable in variables if tensors.is_eager(getattr(variable, "_handle", None))]
             if live and not penalty.reached:
                 with tensors.our_work(), tensors.eagerly():
                     penalty.value = sum(float(regularizer(variable.read_value())) for variable in live)
-                self._history.penalties.append(penalty)
+                self._inventory.penalties.append(penalty)
 
 
 def _marked(value: Any, penalty: Penalty) -> Any:
@@ -85,4 +90,5 @@ def _marked(value: Any, penalty: Penalty) -> Any:
         penalty.reached = True
         return upstream
 
-    return tf.custom_gradient(lambda given: (tf.identity(given), backward))(value)
+    with tf.name_scope(graphs.OUR_SCOPE):
+        return tf.custom_gradient(lambda given: (tf.identity(given), backward))(value)

@@ -76,6 +76,7 @@ class Recorder:
         self.stamps: dict[Any, Node] = {}  # For each graph op, a node without inputs or outputs.
         self.by_attrs: dict[int, tuple[Any, Node]] = {}
         self.thread = _Thread()
+        self.keeping: Tape | None = None  # Once set, all values are kept, also outside any tape.
         self._hooks = hooks
         self._sites = sites
         self._tapes = tapes
@@ -105,7 +106,9 @@ class Recorder:
         return self._explain or (bool(self._tapes.recording or self.thread.forced) and self._wanted())
 
     def holders(self) -> tuple[Tape, ...]:
-        return self._tapes.recording + tuple(filter(None, (self.thread.differentiating, self.thread.forced)))
+        return self._tapes.recording + tuple(
+            filter(None, (self.thread.differentiating, self.thread.forced, self.keeping))
+        )
 
     def _site(self) -> Site | None:
         """TensorFlow's own backward code stands for the forward line."""
@@ -146,6 +149,9 @@ class Recorder:
                 value.holders += len(holders)
             for tape in holders:
                 self._held.setdefault(tape, []).extend(values)
+
+    def last_write(self, handle: Value) -> Node | None:
+        return self._writes.get(handle)
 
     def _release(self, tape: Tape) -> None:
         with self._lock:

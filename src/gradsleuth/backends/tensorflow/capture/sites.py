@@ -42,6 +42,10 @@ class Sites:
             self._files[filename] = None if foreign or _INSTALLED_OR_GENERATED.search(path) else name
         return self._files[filename]
 
+    def at(self, filename: str, line: int) -> Site | None:
+        file = self.user_file(filename)
+        return Site(file, line) if file else None
+
     def is_users(self, filename: str) -> bool:
         return self.user_file(filename) is not None
 
@@ -134,9 +138,7 @@ class Sites:
         return filename, line
 
     def _site(self, frame: FrameType, line: int) -> Site | None:
-        filename, line = self._origin(frame, line)
-        file = self.user_file(filename)
-        return Site(file, line) if file else None
+        return self.at(*self._origin(frame, line))
 
 
 def _stack() -> Iterator[FrameType]:

@@ -19,10 +19,10 @@ from . import unrolling
 from .backward import BackwardPasses
 from .describe import describe
 from .graph_import import GraphImport
-from .observer import Observed
 from .recorder import Recorder
 from .request import Request
 from .tapes import Tapes
+from .trajectory_recorder import Observed
 
 
 class Steps:

@@ -13,10 +13,10 @@ from ..compat import tensor_lists, tensors
 from ..hooks import functions, gradient_calls
 from ..hooks.patching import Hooks
 from .graph_import import graph_of
-from .observer import Observed
 from .recorder import Recorder
 from .request import Request
 from .tapes import Tapes
+from .trajectory_recorder import Observed
 
 
 def take_again(hooks: Hooks, tapes: Tapes, recorder: Recorder, event: Observed) -> Request:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 import weakref
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from ....records import Site, arrays
 from ....records.arrays import Array
-from ....records.history import Weight
+from ....records.trajectory import Weight
 from ..compat import holders, tensors
+from ..hooks import restores, updates
+from ..hooks.events import SessionRun
 from ..hooks.patching import Hooks
 from ..hooks.training_events import (
     TrainableSet,
@@ -26,21 +28,23 @@ from ..step.model import tick
 from .sites import Sites
 from .tapes import Tapes
 
-_SAMPLE = 256
 _NAMELESS = re.compile(r"[vV]ariable(_\d+)?")
 
 
-def sample(array: Array) -> Array:
-    """A real copy, so that the whole array can be freed."""
-    taken = np.array(arrays.computable(arrays.sample(np.asarray(array), _SAMPLE)))
-    return taken.view(taken.real.dtype) if taken.dtype.kind == "c" else taken
-
-
 class Weights:
-    def __init__(self, hooks: Hooks, sites: Sites, known: list[Weight]) -> None:
-        self.known = known
+    """Numbers the script's variables in the order in which it makes them, which is the same in each of its runs.
+
+    It holds them only weakly. For each it keeps a sample of the last value seen, by which any change is noticed.
+    """
+
+    def __init__(self, hooks: Hooks, sites: Sites, tapes: Tapes, sample: Callable[[Array], Array]) -> None:
+        self.known: list[Weight] = []
+        self.sample = sample
+        self.last: dict[Weight, Array] = {}
+        self._session: SessionRun | None = None
+        self._by_op: dict[Any, Weight] = {}
         self._sites = sites
-        self._tapes = Tapes(hooks, sites)
+        self._tapes = tapes
         self._by_id: dict[int, Weight] = {}
         self._variables: dict[Weight, Any] = {}  # Weak references.
         self._made_by: dict[Weight, set[int]] = {}
@@ -52,6 +56,13 @@ class Weights:
         hooks.listen(VariableRead, self._read)
         hooks.listen(WeightsListed, self._listed)
         hooks.around(TrainableSet, self._trainable_set)
+        hooks.around(SessionRun, self._session_run)
+        updates.install(hooks)
+        restores.install(hooks)
+
+    def _session_run(self, event: SessionRun) -> Iterator[None]:
+        self._session = event
+        yield
 
     @property
     def under_a_tape(self) -> bool:
@@ -60,17 +71,21 @@ class Weights:
     def of(self, item: Any) -> Weight | None:
         """None for a plain tensor."""
         variable = tensors.tf_variable(item)
-        if variable is None:
-            return None
+        if variable is None:  # A v1 optimizer differentiates against a reference variable's tensor.
+            return None if tensors.is_eager(item) else self._by_op.get(getattr(item, "op", None))
         variable = holders.whole(variable)
         weight = self._by_id.get(id(variable))
         if weight is None or self.variable(weight) is not variable:
             shape = tf.TensorShape(variable.shape)
-            sizes = tuple(size or 1 for size in shape.as_list()) if shape.rank else ()
+            sizes = [size or 1 for size in shape.as_list()] if shape.rank else []
             weight = self._by_id[id(variable)] = Weight(len(self.known), variable.name.split(":")[0], sizes)
             self._variables[weight] = weakref.ref(variable)
             self.known.append(weight)
+            weight.dtype = variable.dtype.base_dtype.name
+            if tensors.is_reference(variable):
+                self._by_op[variable.op] = weight
         weight.name, weight.trainable = getattr(item, "path", weight.name), bool(item.trainable)
+        weight.constrained |= getattr(item, "constraint", None) is not None
         return weight
 
     def all_of(self, items: Iterable[Any]) -> list[Weight]:
@@ -80,20 +95,49 @@ class Weights:
         """None once the script has let go of it."""
         return self._variables[weight]()
 
-    def read(self, weights: Iterable[Weight]) -> None:
-        """Notes their present values. Those of a v1 graph are in its session."""
-        for weight in weights:
-            value = self._value(weight)
-            if value is not None:
-                weight.has(value)
+    def see(self, weight: Weight, value: Array | None) -> bool:
+        """Notes its value, and tells whether that has changed."""
+        if value is None:
+            return False
+        before, now = self.last.get(weight), self.sample(value)
+        self.last[weight] = now
+        if before is None:
+            weight.was_loaded = weight.initial not in ("", arrays.digest(now))
+            return False
+        changed = bool(before.tobytes() != now.tobytes())
+        weight.moved |= changed
+        return changed
 
-    def _value(self, weight: Weight) -> Array:
-        variable = self.variable(weight)
+    def read(self, weights: Iterable[Weight]) -> None:
+        for weight in weights:
+            self.see(weight, self.value_of(weight))
+
+    def value_of(self, weight: Weight, in_session: bool = False) -> Array | None:
+        """None if it is gone, has no value yet, or is no float. Asking a session costs a run of it."""
+        variable, session = self.variable(weight), self._session
         variable = getattr(variable, "_primary", variable)
-        if variable is None or not tensors.is_eager(getattr(variable, "_handle", None)):
+        if variable is None or not tensors.is_float(variable.dtype.base_dtype):
             return None
-        with tensors.our_work(), tensors.eagerly():
-            return sample(tensors.to_numpy(variable.read_value())) if tensors.is_float(variable.dtype) else None
+        try:
+            with tensors.our_work():
+                if tensors.is_eager(getattr(variable, "_handle", None)):
+                    with tensors.eagerly():
+                        return tensors.to_numpy(variable.read_value())
+                if in_session and session and variable.graph is session.graph:
+                    return np.asarray(session.run_now(variable, {}))
+        except (tf.errors.OpError, RuntimeError):  # The second is a closed session.
+            pass
+        return None
+
+    def assign(self, weight: Weight, value: Array) -> None:
+        variable = self.variable(weight)
+        with tensors.our_work():
+            if tensors.is_eager(tensors.handle_of(variable)):
+                with tensors.eagerly():
+                    variable.assign(value)
+            elif self._session:
+                self._session.run_now(variable.initializer, {variable.initializer.inputs[1]: value})
+        self.last[weight] = self.sample(value)
 
     def _added(self, event: WeightAdded) -> None:
         if tensors.tf_variable(event.variable) is None:
@@ -115,12 +159,15 @@ class Weights:
             makers = holders.running_layers()
             weight.site, weight.born, weight.in_tape = self._sites.here(), tick(), self.under_a_tape
             weight.by_layer = bool(weight.site and weight.site.layer)
-            weight.initial = self._value(weight) if weight.trainable else None
+            value = self.value_of(weight) if weight.trainable else None
+            if value is not None:
+                initial = self.sample(value)
+                weight.initial, weight.starts_uniform = arrays.digest(initial), len(np.unique(initial)) < 2
             self._made_by[weight] = {id(maker) for maker in makers if getattr(maker, "trainable", True)}
 
     def _written(self, event: VariableWritten) -> None:
         weight = self.of(event.variable) if event.variable.trainable else None
-        if weight and weight.first is not None:
+        if weight and weight in self.last:
             weight.written_at, weight.unread = weight.written_at or self._sites.innermost(), True
 
     def _read(self, event: VariableRead) -> None:
@@ -145,11 +192,11 @@ class Weights:
         after, site = trainable(), self._sites.innermost()
         with tensors.our_work():
             for weight in () if event.layer.trainable else self.all_of(holders.listed(event.layer)):
-                weight.thawed_at = None
+                weight.unfrozen_at = None
         for weight in before - after:
             weight.frozen_at = site
         for weight in after - before:
-            weight.frozen_at, weight.thawed_at = None, site
+            weight.frozen_at, weight.unfrozen_at = None, site
 
     def explain_absence(self, others: list[Weight], sources: set[Weight]) -> None:
         """Marks those that the script could not have seen in the list that it differentiates against."""

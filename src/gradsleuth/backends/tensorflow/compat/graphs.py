@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from typing import Any, Callable, Iterator, List, Tuple
+from typing import Any, Callable, Container, Iterable, Iterator, List, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,7 @@ from ....records import summary_of_devices
 from ....records.arrays import Array
 from . import switches, tensors
 
+OUR_SCOPE = "gradsleuth"  # The name scope of an identity that we put into a graph.
 JIT_ARGUMENT = next(
     (name for name in ("jit_compile", "experimental_compile") if name in inspect.signature(tf.function).parameters),
     None,
@@ -62,7 +63,7 @@ def _definition(function: Any) -> Any:
 
 
 def _only_orders(op: Any) -> bool:
-    return bool(op.type == "IdentityN" and "_gradient_op_type" not in op.node_def.attr)
+    return bool(op.type == "IdentityN" and ("_gradient_op_type" not in op.node_def.attr or OUR_SCOPE in op.name))
 
 
 def side_variable(shape: list[int], dtype: Any) -> Any:
@@ -126,3 +127,16 @@ def graph_jacobian(target: Any, source: Any, batch: bool) -> Any:
     # The module's own `batch_jacobian` fails with v2 shapes. Rows are independent, so their sum serves.
     summed, outputs = gradients.jacobian(tf.reduce_sum(target, 0), source), len(target.shape) - 1
     return tf.transpose(summed, [outputs, *range(outputs), *range(outputs + 1, outputs + len(source.shape))])
+
+
+def ops_behind(elements: Iterable[Any], fed: Container[str] = (), known: Container[Any] = ()) -> set[Any]:
+    """The ops that must run for these tensors and ops, with these names fed, apart from those in `known`."""
+    pending = [getattr(element, "op", element) for element in elements if element.name not in fed]
+    found: set[Any] = set()
+    while pending:
+        op = pending.pop()
+        if op not in found and op not in known:
+            found.add(op)
+            pending += [tensor.op for tensor in op.inputs if tensor.name not in fed]
+            pending += op.control_inputs
+    return found

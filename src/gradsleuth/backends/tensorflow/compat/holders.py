@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import deque
 from types import FrameType, FunctionType, SimpleNamespace
@@ -11,8 +10,6 @@ from typing import Any, Iterator, Mapping
 import tensorflow as tf
 
 from . import tensors
-
-_COUNTERS = re.compile(r"(^|/)(iter|iterations?|learning_rate|current_learning_rate|lr)(_\d+)?(:0)?$")
 
 
 def is_layer(item: Any) -> bool:
@@ -82,18 +79,6 @@ def _names_in(function: Any) -> list[tuple[str, Any]]:
     code = function.__code__
     cells = [(name, cell.cell_contents) for name, cell in zip(code.co_freevars, function.__closure__ or ())]
     return cells + [(name, function.__globals__[name]) for name in code.co_names if name in function.__globals__]
-
-
-def has_state(optimizer: Any) -> bool:
-    """Whether it remembers earlier steps."""
-    rate = vars(optimizer).get("_learning_rate", vars(optimizer).get("_hyper", {}).get("learning_rate"))
-    if callable(rate) and hasattr(rate, "get_config"):  # A schedule, which goes by the count of steps.
-        return True
-    if type(optimizer).__name__ == "SGD":  # The first Keras gives it moments, even with a momentum of zero.
-        momentum = vars(optimizer).get("_momentum", vars(optimizer).get("momentum"))
-        return bool(optimizer.get_config()["momentum"] if isinstance(momentum, tf.Variable) else momentum)
-    state = getattr(optimizer, "variables", None) or getattr(optimizer, "weights", ())
-    return any(not _COUNTERS.search(variable.name) for variable in (state() if callable(state) else state))
 
 
 def whole(variable: Any) -> Any:

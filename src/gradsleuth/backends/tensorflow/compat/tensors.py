@@ -124,6 +124,11 @@ def handle_of(variable: Any) -> Any:
     return variable.handle if hasattr(variable, "handle") else variable._ref()
 
 
+def is_reference(variable: Any) -> bool:
+    """Whether it is a v1 variable that ops read and write in place."""
+    return not hasattr(type(variable), "handle") and hasattr(variable, "_ref")
+
+
 def captured_as(graph: Any, tensor: Any) -> Any:
     """The placeholder that stands for an outer tensor inside a function's graph."""
     if getattr(graph, "building_function", False) and (is_eager(tensor) or tensor.graph is not graph):

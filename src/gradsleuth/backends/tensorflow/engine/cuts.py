@@ -100,7 +100,7 @@ def _on_the_path(step: Step, source: Source, history: list[Node]) -> Evidence | 
     # A comparison or a stop_gradient is usually meant; any other cut is the likelier mistake.
     cuts.sort(key=lambda cut: (isinstance(cut, _Comparison), cut.cause == "stop_gradient"))
     if cuts and cuts[0].cause == "stop_gradient":
-        cuts[0].deliberate = bool(step.gradients) or step.fills_zeros
+        cuts[0].meant = bool(step.gradients) or step.fills_zeros
     return cuts[0] if cuts else _across_a_call(step, history)
 
 
@@ -274,7 +274,7 @@ def _unused(step: Step, source: Source, history: list[Node]) -> Evidence:
     cut = _found("unused", "The target is not computed from this source at all.", step.site)
     cut.related = [source.value.site] if source.value.site else []
     # An optimizer without a var_list asks for every variable, and the ZERO option says None is expected.
-    cut.deliberate = step.fills_zeros or (step.api == "optimizer" and bool(step.gradients))
+    cut.meant = step.fills_zeros or (step.api == "optimizer" and bool(step.gradients))
     return cut
 
 

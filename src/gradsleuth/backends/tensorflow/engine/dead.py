@@ -129,12 +129,7 @@ def explain(replay: Replay, names: list[str], random: np.random.RandomState) -> 
     analysis = _Analysis(replay, names, random)
     if not analysis.dead:
         return None
-    scrambled = analysis.scrambled()
-    blocked = [source for source in analysis.dead if analysis.effect(scrambled, source) <= thresholds.DEAD]
-    found = _blocked(analysis, blocked) if blocked else None
-    named = blocked if found else analysis.dead
-    found = _normalised_away(analysis) or found or _piecewise_linear(analysis)
-    found = found or _cancelled(analysis, blocked) or (None if blocked else _underflowed(analysis))
+    found, named = (_always_zero(analysis), analysis.dead) if analysis.level == 0 else _lost_signal(analysis)
     if found is None:
         return None
     cause, node, detail = found
@@ -143,8 +138,32 @@ def explain(replay: Replay, names: list[str], random: np.random.RandomState) -> 
     evidence.path = model.around(node, replay.span.nodes)
     evidence.facts = {"target": analysis.level, "dtype": node.outputs[0].dtype.name}
     # A curvature of zero may be just what was to be measured. Under another tape, it was to be learned from.
-    evidence.deliberate = cause == "piecewise_linear" and not any(value.tapes for value in analysis.step.gradients)
+    evidence.meant = cause == "piecewise_linear" and not any(value.tapes for value in analysis.step.gradients)
     return evidence
+
+
+def _lost_signal(analysis: _Analysis) -> tuple[tuple[str, Node, str] | None, list[Source]]:
+    """With the sources that it concerns."""
+    scrambled = analysis.scrambled()
+    blocked = [source for source in analysis.dead if analysis.effect(scrambled, source) <= thresholds.DEAD]
+    found = _blocked(analysis, blocked) if blocked else None
+    named = blocked if found else analysis.dead
+    found = _normalised_away(analysis) or found or _piecewise_linear(analysis)
+    return found or _cancelled(analysis, blocked) or (None if blocked else _underflowed(analysis)), named
+
+
+def _always_zero(analysis: _Analysis) -> tuple[str, Node, str] | None:
+    """A loss of zero is a minimum, unless it is zero for any weights."""
+    elsewhere = [analysis.moved(distance, at_least=1.0) for distance in thresholds.ELSEWHERE for _ in range(3)]
+    nodes = analysis.replay.span.nodes
+    if not analysis.all_dead or any(node.forward for node in nodes) or any(map(analysis.change_at, elsewhere)):
+        return None
+    zero = (
+        node for node in nodes if node.outputs[0].is_float and not any(_size(env[node.outputs[0]]) for env in elsewhere)
+    )
+    blamed = next(zero, None)
+    detail = "gives zero whatever the weights are, and so does the loss. Its inputs may be one and the same value."
+    return ("constant", blamed, f"This {blamed.op} {detail}") if blamed else None
 
 
 def _range(replay: Replay, value: Value) -> str:

@@ -103,7 +103,7 @@ def _softmax_twice(tail: _Tail, node: Node) -> Iterator[Evidence]:
         f"With {classes} classes and hard labels the loss cannot fall below {floor:.3g}."
     )
     evidence = tail.evidence("probabilities_as_logits", detail, node, maker)
-    evidence.deliberate = maker.op == "Sigmoid" and node.op not in traits.FUSED_LOSSES  # Bounded scores of a policy.
+    evidence.meant = maker.op == "Sigmoid" and node.op not in traits.FUSED_LOSSES  # Bounded scores of a policy.
     yield evidence
 
 
@@ -123,7 +123,7 @@ def _sigmoid_twice(tail: _Tail, node: Node) -> Iterator[Evidence]:
             "As logits they stand for probabilities between 0.5 and 0.73, so no example can be scored as negative."
         )
         evidence = tail.evidence("probabilities_as_logits", detail, node, maker)
-        evidence.deliberate = node.op == "Softplus"  # A margin or a scale may pass through both.
+        evidence.meant = node.op == "Softplus"  # A margin or a scale may pass through both.
         yield evidence
 
 

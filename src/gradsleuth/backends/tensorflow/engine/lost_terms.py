@@ -103,7 +103,7 @@ def _evidence(span: Span, term: Value, work: list[Node], sources: list[str]) -> 
     detail = f"This term of the target is computed from the source {how}, so it adds nothing to the gradient."
     evidence = Evidence("wrong_gradient", "lost_term", detail, step.id, node.op, node.site, sources)
     # A term that only a comparison decides may mark the edge of a domain, as a uniform prior does.
-    evidence.deliberate = _compares(node)
+    evidence.meant = _compares(node)
     joins = [part.site for part in span.nodes if term in part.inputs]
     evidence.related = [
         s for s in dict.fromkeys([*joins, step.tape.site if step.tape else None]) if s and s != node.site

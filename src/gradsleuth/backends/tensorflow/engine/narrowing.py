@@ -116,8 +116,8 @@ class Narrowing:
         unit = replay.coarse_scale([replay.known(v) for v in inputs], [self._tangents[v] for v in inputs], 1.0)
         if not unit:
             return False
-        errors = []
-        for size in (thresholds.COARSE_STEP, thresholds.COARSE_STEP / 3) if coarse else thresholds.STEPS[:2]:
+        errors: list[float] = []
+        for size in (thresholds.COARSE_STEP, thresholds.COARSE_STEP / 3) if coarse else thresholds.STEPS[:4]:
             step = unit * size
             right, left = (
                 _terms(suspect.cotangents, self._changes(region, inputs, sign * step)) / (sign * step)
@@ -125,11 +125,16 @@ class Narrowing:
             )
             if right.shape != left.shape:
                 return False
-            errors.append(float((right + left).sum() / 2) - claimed)
-            if not _length(right - left) < (thresholds.COARSE_OP_SMOOTH if coarse else thresholds.OP_SMOOTH) * abs(
-                errors[-1]
-            ):
-                return False
+            error = float((right + left).sum() / 2) - claimed
+            # Beside large entries a small one moves far, so its curvature shows until the step is smaller.
+            smooth = _length(right - left) < (thresholds.COARSE_OP_SMOOTH if coarse else thresholds.OP_SMOOTH) * abs(
+                error
+            )
+            errors = [*errors, error] if smooth else []
+            if errors[1:]:
+                break
+        else:
+            return False
         settled = abs(errors[0] - errors[1]) < thresholds.OP_SETTLED * abs(errors[1])
         return settled and abs(errors[1]) > thresholds.EXPLAINS * abs(suspect.residual)
 
@@ -159,7 +164,7 @@ def examine(oracle: Oracle, random: np.random.RandomState) -> tuple[str, tuple[E
         if abs(oracle.slope.central - oracle.autodiff) <= narrowing.rounding:
             return "agrees", None
         oracle.turn(random)
-    return "unsettled", None
+    return verdict, None
 
 
 def _explain(oracle: Oracle, narrowing: Narrowing, smooth: bool) -> tuple[Evidence, Suspect] | None:

@@ -1,4 +1,4 @@
-"""Follows a NaN or Inf back from the gradient, so that a masked one is never blamed."""
+"""Follows a NaN or Inf back from the gradient, the loss or an update, so that a masked one is never blamed."""
 
 from __future__ import annotations
 
@@ -19,9 +19,25 @@ _WORDS = {"nan": "NaN", "inf": "Inf"}
 def explain(step: Step) -> tuple[Evidence, Node | None] | None:
     """The evidence, and the op that made the first bad value."""
     start = next((value for value in step.gradients if value.bad == "nan"), None)
-    start = start or next((value for value in step.gradients if value.bad), None)
+    start = start or next((value for value in [*step.gradients, *step.targets] if value.bad), None)
+    return _explain_from(start, step) if start else None
+
+
+def explain_write(step: Step) -> Evidence | None:
+    """None where a fused op makes the bad value inside the variable."""
+    written = [value for write in step.writes for value in write.inputs]
+    earlier = (
+        node for node in model.ancestors(written, through_writes=True, since=step.time) if node.op in traits.WRITES
+    )
+    start = next((value for value in written + [v for node in earlier for v in node.inputs] if value.bad), None)
     if start is None:
         return None
+    evidence = _explain_from(start, step)[0]
+    evidence.cause = "update" if evidence.cause in ("domain", "overflow") else evidence.cause
+    return evidence
+
+
+def _explain_from(start: Value, step: Step) -> tuple[Evidence, Node | None]:
     value, wanted = start, _bad_entries(start)
     trail: list[tuple[Value, Array]] = []
     while True:

@@ -36,6 +36,10 @@ class Slope:
     def central(self) -> float:
         return (self.left + self.right) / 2
 
+    @property
+    def bend(self) -> float:
+        return abs(self.left - self.right)
+
 
 class Oracle:
     def __init__(self, span: Span, random: np.random.RandomState) -> None:
@@ -101,24 +105,50 @@ class Oracle:
         return Slope(step, -self.change(direction, -step) / step, self.change(direction, step) / step)
 
     def verdict(self) -> str:
-        """`agrees`, `disagrees` where the target is smooth, or `kink` where it is not."""
+        """`agrees`, `disagrees` where the target is smooth, `kink` where it is shown not to be, or `unsettled`.
+
+        The one-sided slopes differ at a kink however small the step is. Curvature alone makes that shrink with it.
+        """
         previous: Slope | None = None
+        kinked = False
         for step in thresholds.STEPS:
             self.slope = slope = self.slope_along(self.direction, step)
             error = abs(slope.central - self.autodiff)
             rounding = thresholds.TARGET_ULPS * EPSILON * self.level / step
+            if previous:
+                kinked |= slope.bend > max(previous.bend / 2, thresholds.SMOOTH * error, 2 * rounding)
             if error <= self.tolerance * max(self.scale, abs(slope.central)) + rounding:
                 # Once the step is so small that rounding alone excuses the error, nothing has been shown.
-                return "agrees" if previous is None or error < abs(previous.central - self.autodiff) / 2 else "kink"
+                if previous is None or error < abs(previous.central - self.autodiff) / 2:
+                    return "agrees"
+                break
             # In a chaotic system the differences are tiny beside the error, yet far from settled.
             settled = min(thresholds.SETTLED * error, thresholds.SETTLED * abs(slope.central) + rounding)
             if previous and abs(slope.central - previous.central) <= settled:
-                bend = min(abs(s.left - s.right) for s in (slope, previous))
-                self.slope = previous
-                return "disagrees" if bend < thresholds.SMOOTH * error else "kink"
+                is_smooth = min(slope.bend, previous.bend) < thresholds.SMOOTH * error
+                if is_smooth or kinked:
+                    self.slope = previous
+                    return "disagrees" if is_smooth else "kink"
             previous = slope
-        self.slope = self.slope_along(self.direction, thresholds.STEPS[2])
-        return "kink"
+        else:
+            self.slope = self.slope_along(self.direction, thresholds.STEPS[2])
+        return "kink" if kinked else "unsettled"
+
+    def reproduces(self, random: np.random.RandomState) -> bool:
+        """Whether the replay gives the loss and gradient that the script got, but for the script's own rounding."""
+        targets = [t for t in self.span.step.targets if t.is_float and t.tensor is not None]
+        wide = {target: to_numpy(self.replay.known(target)) for target in targets}
+        off = precision(self.span, self.gradients)
+        if any(source.gradient and source.observed is None for source in self.gradients):
+            return False
+        far = off or 0.0, distance({t: t.array() for t in targets}, wide)
+        if not any(one > thresholds.SAME_STEP for one in far):
+            return True
+        narrow = Replay(self.span, wide=False)
+        gradients = narrow.gradients(narrow.backward(narrow.upstreams(random)))
+        rounding = distance(gradients, self.gradients), distance({t: to_numpy(narrow.known(t)) for t in targets}, wide)
+        allowed = (max(thresholds.SAME_STEP, thresholds.NOISE_MARGIN * one) for one in rounding)
+        return not any(one > most for one, most in zip(far, allowed))
 
     def right_value(self) -> dict[str, Any] | None:
         """The whole gradient by differences, where it is small enough to read and quick to get."""
@@ -180,7 +210,7 @@ def random_direction(replay: Replay, random: np.random.RandomState) -> Direction
     return {source: along(value) for source, value in replay.source_values().items()}
 
 
-def distance(first: dict[Source, Array], second: dict[Source, Array]) -> float:
+def distance(first: dict[Any, Array], second: dict[Any, Array]) -> float:
     gap = arrays.norm(np.array([arrays.norm(np.asarray(arrays.computable(first[s]) - second[s])) for s in second]))
     size = arrays.norm(np.array([arrays.norm(np.asarray(gradient)) for gradient in second.values()]))
     return gap / size if size else float(gap > 0)

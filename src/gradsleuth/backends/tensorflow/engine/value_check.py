@@ -39,7 +39,15 @@ def check(
         if not np.isfinite(judge.autodiff):
             raise Unreplayable("the gradient", "is not finite in float64")
         verdict, found = narrowing.examine(judge, random)
-        result = ValueCheck(verdict, autodiff=judge.autodiff, seconds=time.perf_counter() - started)
+        if not found and verdict == "unsettled":
+            raise Unreplayable("the loss", "has finite differences that are NaN or do not settle")
+        if not found and not judge.reproduces(random):
+            raise Unreplayable("the replay", "does not give the loss and gradient that the script got")
+        result = ValueCheck(
+            "unsettled" if verdict == "disagrees" and not found else verdict,
+            autodiff=judge.autodiff,
+            seconds=time.perf_counter() - started,
+        )
         if with_constants:
             result.detour, result.early_detour = detours.suspect(judge), detours.suspect_before_the_tape(span)
         if not found and span.step.tangents and not _forward_mode_agrees(judge):
@@ -91,7 +99,7 @@ def _with_inputs(
             evidence.cause = "custom_upstream"
             evidence.detail += " This call's upstream hides that, and a random one shows it."
         elif step_agrees:
-            evidence.deliberate = True
+            evidence.meant = True
             evidence.detail += " The gradient of the whole step is right, so another op makes up for it."
     return list(by_function.values())
 

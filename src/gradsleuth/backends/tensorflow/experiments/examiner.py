@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
+from typing import Iterator
 
 import numpy as np
 
-from ....records import Ending, Limits, arrays, key_of, own_failure
+from ....records import Ending, arrays, key_of, own_failure
 from ....records.evidence import Inspection, ValueCheck
-from ....records.experiments import Examine, Examined, Failed, FindCuts, FindFailure, Inspect, Nudge
+from ....records.experiments import (
+    Examine,
+    Examined,
+    Failed,
+    FindCuts,
+    FindFailure,
+    Inspect,
+    Launch,
+    Nudge,
+    SearchOfTheUpdate,
+)
 from ....records.journal import Journal
 from .. import watch
 from ..capture import draws, graph_import
-from ..capture.observer import Fetching, Observed
 from ..capture.recorder import Escaped
 from ..capture.sites import Sites
+from ..capture.trajectory_recorder import Fetching, Observed
 from ..compat import tensors
 from ..engine import detours
 from ..engine.selection import Selection
+from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
+from ..step.model import Tape
 from ..step.span import Unreplayable
 from .searches import Scene, carry_out, tracing_for
 from .skimming import Skimmer
 
 
 class Examiner:
-    def __init__(self, hooks: Hooks, journal: Journal, sites: Sites, limits: Limits, examine: Examine) -> None:
+    def __init__(self, hooks: Hooks, journal: Journal, sites: Sites, launch: Launch, examine: Examine) -> None:
         self._journal = journal
         self._search = examine.search
         self._names = examine.names
@@ -34,13 +48,15 @@ class Examiner:
         self._needs_values = not isinstance(examine.search, (FindCuts, FindFailure))
         self._random = np.random.RandomState(0)
         self._selection = Selection()
+        self._awaiting: Scene | None = None  # A step whose update is still to come.
         tracing = tracing_for(examine.search)
         inspect = examine.search if isinstance(examine.search, Inspect) and not examine.compiled else Inspect()
         self._skimmer = skimmer = Skimmer(hooks, self._selection, examine.at, inspect.routine, inspect.steps)
-        self._steps = watch.trace(hooks, journal, sites, limits, tracing, examine.compiled, lambda: skimmer.op_by_op)
+        self._steps = watch.trace(hooks, journal, sites, launch, tracing, examine.compiled, lambda: skimmer.op_by_op)
         self._draws = draws.follow(hooks, sites) if tracing.digests else []
         hooks.listen(Fetching, self._fetching)
         hooks.listen(Observed, self._observed)
+        hooks.listen(RunEnding, lambda _: self._examine_the_update())
         if examine.nudge:
             _apply(examine.nudge, hooks)
 
@@ -50,6 +66,9 @@ class Examiner:
 
     def _observed(self, event: Observed) -> None:
         at = event.observation.id
+        if self._awaiting and event.observation.call == self._awaiting.observation.call:
+            self._examine_the_update()
+            self._journal.end(Ending("ok"))
         if at not in self._waiting or (event.observation.built_only and self._needs_values):
             return
         if isinstance(self._search, FindFailure) != bool(event.observation.error):
@@ -60,12 +79,12 @@ class Examiner:
             self._capture(event)
         elif self._skimmer.is_routine(at):
             self._journal.add(Examined(at, Inspection(ValueCheck("skipped"), [], [], principal=False)))
-        if not self._waiting:
+        if not self._waiting and not self._awaiting:
             self._journal.end(Ending("ok"))
 
     def _capture(self, event: Observed) -> None:
         at = event.observation.id
-        try:
+        with self._failing_at(at):
             function_draws = sorted(self._steps.recorder.function_draws)
             names = self._names.get(event.observation.call, ())
             if len(names) == len(event.request.names):
@@ -73,17 +92,38 @@ class Examiner:
             step = self._steps.of(event, with_writes=not isinstance(self._search, Inspect))
             scene = Scene(step, event.observation, event.values.targets, self._draws, function_draws, self._random)
             scene.selection, scene.unroll = self._selection, lambda: self._steps.unrolled(event)
-            tensors.on_own_thread(lambda: self._examine(scene))
+            if isinstance(self._search, SearchOfTheUpdate):
+                self._awaiting, recorder = scene, self._steps.recorder
+                recorder.keeping = Tape(None, False, 0)
+                recorder.hold(step.gradients, [value.tensor for value in step.gradients], (recorder.keeping,))
+            else:
+                self._examine(scene)
+
+    def _examine_the_update(self) -> None:
+        scene, self._awaiting = self._awaiting, None
+        if scene:
+            writes = (self._steps.recorder.last_write(source.value) for source in scene.step.sources)
+            scene.step.writes = [write for write in writes if write and write.time > scene.step.time]
+            with self._failing_at(scene.step.id):
+                self._examine(scene)
+
+    def _examine(self, scene: Scene) -> None:
+        def examine() -> None:
+            with np.errstate(all="ignore"):
+                for result in carry_out(self._search, scene):
+                    self._journal.add(Examined(scene.step.id, result))
+
+        tensors.on_own_thread(examine)
+
+    @contextlib.contextmanager
+    def _failing_at(self, at: str) -> Iterator[None]:
+        try:
+            yield
         except Unreplayable as error:
             self._journal.add(Examined(at, Failed(str(error))))
         except Exception as error:
             traceback.print_exc()
             self._journal.add(Examined(at, Failed(own_failure(error))))
-
-    def _examine(self, scene: Scene) -> None:
-        with np.errstate(all="ignore"):
-            for result in carry_out(self._search, scene):
-                self._journal.add(Examined(scene.step.id, result))
 
 
 def _apply(nudge: Nudge, hooks: Hooks) -> None:

@@ -17,9 +17,11 @@ from ....records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspe
 from ....records.experiments import (
     CheckValue,
     Export,
+    FindBadWrite,
     FindCuts,
     FindDeadSignal,
     FindFailure,
+    FindLostGradient,
     FindNonFinite,
     FindRewrite,
     Inspect,
@@ -39,6 +41,7 @@ from ..engine import (
     export,
     failures,
     losses,
+    lost_gradient,
     modes,
     noise,
     non_finite,
@@ -82,7 +85,7 @@ class Scene:
 def tracing_for(search: Search[Any]) -> Tracing:
     return Tracing(
         digests=isinstance(search, Export) and search.with_history,
-        non_finite=isinstance(search, FindNonFinite),
+        non_finite=isinstance(search, (FindNonFinite, FindBadWrite)),
         keeps_xla=isinstance(search, FindFailure),
         callers=isinstance(search, (FindCuts, FindDeadSignal)),
     )
@@ -118,6 +121,18 @@ def _non_finite(search: FindNonFinite, scene: Scene) -> Iterator[Record]:
     yield Found([rewrite] if rewrite else [])
 
 
+@carry_out.register(FindBadWrite)
+def _bad_write(search: FindBadWrite, scene: Scene) -> Iterator[Record]:
+    evidence = non_finite.explain_write(scene.step)
+    yield Found([evidence] if evidence else [])
+
+
+@carry_out.register(FindLostGradient)
+def _lost_gradient(search: FindLostGradient, scene: Scene) -> Iterator[Record]:
+    evidence = lost_gradient.explain(scene.step)
+    yield Found([evidence] if evidence else [])
+
+
 @carry_out.register(FindDeadSignal)
 def _dead_signal(search: FindDeadSignal, scene: Scene) -> Iterator[Record]:
     span = span_of(scene.step)
@@ -137,7 +152,7 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     customs = any(node.op == "IdentityN" and node.custom and node.custom.defined_at for node in span.nodes)
     trace = export.trace_of(scene.step, seen.digest, with_digests=False) if scene.selection.keeps(span) else None
     if span.hides_ops and not chosen and not customs:
-        yield Inspection(ValueCheck("skipped"), [], [], False, [], python, seen.sizes, trace)
+        yield Inspection(ValueCheck("skipped"), [], [], False, [], python, trace)
         return
     unrolled = scene.unroll() if span.hides_ops or customs else None
     span, chosen = (span_of(unrolled), chosen) if unrolled else (span, chosen or customs)
@@ -146,7 +161,7 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     losses.weigh_broadcasts(span, broadcasts)
     mismatches = losses.mismatches(span) if principal else []
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
-        yield Inspection(result, ops, broadcasts, principal, mismatches, python, seen.sizes, trace)
+        yield Inspection(result, ops, broadcasts, principal, mismatches, python, trace)
 
 
 @carry_out.register(CheckValue)

@@ -42,10 +42,10 @@ def install(hooks: Hooks, replace: bool) -> None:
         yield
         depth.calls -= counts
 
-    def route(stand_in: Wrapper, original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+    def route(stateful: bool, stand_in: Wrapper, original: Wrapper, *args: Any, **kwargs: Any) -> Any:
         if not depth.calls or tensors.is_our_work():
             return original(*args, **kwargs)
-        hooks.publish(FunctionDrew())
+        hooks.publish(FunctionDrew(stateful))
         return (stand_in if replace else original)(*args, **kwargs)
 
     hooks.around(FunctionCall, in_function)
@@ -67,7 +67,7 @@ def install(hooks: Hooks, replace: bool) -> None:
         (stateless, "stateless_random_get_key_counter_alg", lambda seed: (*_key_and_counter(seed), _PHILOX)),
     ):
         if hasattr(module, name):
-            hooks.wrap(module, name)(functools.partial(route, stand_in))
+            hooks.wrap(module, name)(functools.partial(route, module is gen_random_ops, stand_in))
 
 
 def _key_and_counter(seed: Any, name: Any = None) -> tuple[Any, Any]:

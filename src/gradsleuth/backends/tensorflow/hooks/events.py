@@ -184,8 +184,11 @@ class SeedSet:
     """The script has set a global seed."""
 
 
+@dataclass
 class FunctionDrew:
     """A `tf.function` draws random numbers of a kind that can be made equal in all modes."""
+
+    stateful: bool
 
 
 @dataclass

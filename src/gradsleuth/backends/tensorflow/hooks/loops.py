@@ -29,7 +29,13 @@ sources: dict[str, str] = {}  # The text of the user's files, by the path that P
 
 def compile_gated(text: str, path: str, flags: int = 0) -> CodeType:
     sources[path] = text
-    tree = _Gating(compiles_bytecode="numba" in text).visit(ast.parse(text, path))
+    tree = ast.parse(text, path)
+    imported = (
+        getattr(node, "module", None) or getattr(node, "name", "")
+        for node in ast.walk(tree)
+        if isinstance(node, (ast.ImportFrom, ast.alias))
+    )
+    tree = _Gating(compiles_bytecode=any(name.partition(".")[0] == "numba" for name in imported)).visit(tree)
     code: CodeType = compile(ast.fix_missing_locations(tree), path, "exec", flags, dont_inherit=True)
     return code
 

@@ -35,6 +35,30 @@ def install(hooks: Hooks, active: Callable[[], bool], with_history: bool) -> Non
         _publish_backward_ops(hooks)
 
 
+def peek(hooks: Hooks, active: Callable[[], bool], listener: Callable[[OpRan], None]) -> None:
+    """Shows the eager ops without their attributes, and leaves the fast path as it is."""
+
+    def show(op: Any, given: Any, result: Any) -> None:
+        inputs = [part for item in given for part in (item if isinstance(item, (list, tuple)) else [item])]
+        outputs = result if isinstance(result, (list, tuple)) else [result]
+        event = OpRan(op.decode() if isinstance(op, bytes) else op, (), inputs, list(filter(tensors.is_eager, outputs)))
+        hooks.guarded(event, listener, event)
+
+    @hooks.wrap(_pywrap, "TFE_Py_FastPathExecute")
+    def _(original: Wrapper, *args: Any) -> Any:
+        result = original(*args)
+        if active():
+            show(args[1], args[2:], result)
+        return result
+
+    @hooks.wrap(execute, "execute")
+    def _(original: Wrapper, op: Any, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(op, num_outputs, inputs, *args, **kwargs)
+        if active():
+            show(op, inputs, result)
+        return result
+
+
 def _publish_eager_ops(hooks: Hooks, active: Callable[[], bool]) -> None:
     @hooks.wrap(_pywrap, "TFE_Py_FastPathExecute")
     def _(original: Wrapper, *args: Any) -> Any:

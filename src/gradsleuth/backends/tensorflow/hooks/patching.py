@@ -36,13 +36,13 @@ class Hooks(contextlib.ExitStack):
 
     def publish(self, event: E) -> E:
         for listener in self._listeners.get(type(event), ()):
-            self._guarded(event, listener, event)
+            self.guarded(event, listener, event)
         return event
 
     def during(self, event: Lasting, work: Callable[[], Any]) -> Any:
         listeners = [listener(event) for listener in self._listeners.get(type(event), ())]
         for listener in listeners:
-            self._guarded(event, next, listener, None)
+            self.guarded(event, next, listener, None)
         try:
             event.result = work()
             return event.result
@@ -51,9 +51,9 @@ class Hooks(contextlib.ExitStack):
             raise
         finally:
             for listener in reversed(listeners):
-                self._guarded(event, next, listener, None)
+                self.guarded(event, next, listener, None)
 
-    def _guarded(self, event: Any, function: Callable[..., object], *args: Any) -> None:
+    def guarded(self, event: Any, function: Callable[..., object], *args: Any) -> None:
         try:
             function(*args)
         except Exception as error:
@@ -81,7 +81,7 @@ class Hooks(contextlib.ExitStack):
 
     def when_imported(self, name: str, callback: Callable[[ModuleType], None]) -> None:
         if name in sys.modules:
-            self._guarded(name, callback, sys.modules[name])
+            self.guarded(name, callback, sys.modules[name])
             return
         if self._imports not in sys.meta_path:
             sys.meta_path.insert(0, self._imports)
@@ -123,6 +123,6 @@ class _ImportWatcher(importlib.abc.MetaPathFinder):
         def _(original: Wrapper, module: ModuleType) -> None:
             original(module)
             for callback in self.callbacks.pop(name, []):
-                self._hooks._guarded(module, callback, sys.modules[name])
+                self._hooks.guarded(module, callback, sys.modules[name])
 
         return spec

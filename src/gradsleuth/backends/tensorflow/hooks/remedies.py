@@ -8,14 +8,14 @@ from typing import Any, Callable, Iterator
 
 import tensorflow as tf
 from tensorflow.python.eager import backprop
-from tensorflow.python.ops import gen_nn_ops, gradients_util, nn_impl
+from tensorflow.python.ops import array_ops, gen_array_ops, gen_nn_ops, gradients_util, nn_impl
 
 from .... import thresholds
-from ....records.training import Remedy
-from ..compat import holders, tensors
+from ....records.experiments import Remedy
+from ..compat import holders, optimizers, tensors
 from . import keras_hooks
 from .patching import Hooks, Wrapper
-from .training_events import Fitting, OptimizerMade, Update
+from .training_events import Applying, Fitting, OptimizerMade
 
 IsChosen = Callable[[Any], bool]  # Whether a variable is one of the remedy's weights.
 
@@ -53,7 +53,7 @@ def _scale_gradients(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
 def _scale_steps(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
     """Takes back most of each update, which is a smaller rate whatever the optimizer and its schedule."""
 
-    def update(event: Update) -> Iterator[None]:
+    def update(event: Applying) -> Iterator[None]:
         with tensors.our_work():
             variables = [tensors.tf_variable(variable) for variable in event.variables]
             before = [tf.identity(variable) + 0 for variable in variables]
@@ -62,24 +62,21 @@ def _scale_steps(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
             for variable, value in zip(variables, before):
                 variable.assign(value + remedy.amount * (variable - value))
 
-    def made(event: OptimizerMade) -> None:
-        """In a v1 graph nothing would run our ops, so the rate itself changes."""
-        own = vars(event.optimizer) if tensors.how_it_executes() == "session" else {}
-        rates = own.get("_hyper", own)
-        for name in {"lr", "_lr", "learning_rate", "_learning_rate"}.intersection(rates):
-            if id(rates[name]) not in scaled:
-                rates[name] = rates[name] * remedy.amount
-                scaled[id(rates[name])] = rates[name]
+    def in_session(event: Applying) -> Iterator[None]:
+        """Nothing would run ops of ours, so the rate itself changes while the update is built."""
+        settings = optimizers.settings(event.optimizer)
+        rates = {name: settings[name] for name in optimizers.RATE_NAMES if name in settings}
+        settings.update({name: rate * remedy.amount for name, rate in rates.items()})
+        yield
+        settings.update(rates)
 
-    scaled: dict[int, Any] = {}
-    hooks.around(Update, lambda event: iter(()) if tensors.how_it_executes() == "session" else update(event))
-    hooks.listen(OptimizerMade, made)
+    hooks.around(Applying, lambda event: (in_session if tensors.how_it_executes() == "session" else update)(event))
 
 
 def _keep_optimizer(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
     kept: list[Any] = []
 
-    def update(event: Update) -> Iterator[None]:
+    def update(event: Applying) -> Iterator[None]:
         if any(map(is_chosen, event.variables)):
             kept.append(event.optimizer)
             if type(event.optimizer) is type(kept[0]):
@@ -91,7 +88,7 @@ def _keep_optimizer(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
             del kept[1:]
         yield
 
-    hooks.around(Update, update)
+    hooks.around(Applying, update)
 
 
 def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
@@ -122,7 +119,7 @@ def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
             descend(more, missing)
         return asked
 
-    def update(event: Update) -> Iterator[None]:
+    def update(event: Applying) -> Iterator[None]:
         """The first Keras takes the gradients itself, of whichever variables it is given."""
         if all(gradient is None for gradient in event.gradients):
             event.variables += [
@@ -136,7 +133,7 @@ def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
             latest[:] = [event.optimizer]
 
     hooks.listen(OptimizerMade, made)
-    hooks.around(Update, update)
+    hooks.around(Applying, update)
 
 
 def _thaw_for_own_fit(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
@@ -203,11 +200,20 @@ def _either(condition: Any, first: Any, second: Any) -> Any:
     return weight * first + (1 - weight) * second
 
 
+def _no_numerics_checks(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    """Lets a NaN go on to the loss or the gradient, from where it can be traced."""
+    owners = gen_array_ops, array_ops, tf.debugging, tf.compat.v1, tf.compat.v1.debugging
+    for owner in (owner for owner in owners if hasattr(owner, "check_numerics")):
+        hooks.wrap(owner, "check_numerics")(lambda original, tensor, *args, **kwargs: tf.identity(tensor))
+    for owner in (owner for owner in owners if hasattr(owner, "enable_check_numerics")):
+        hooks.wrap(owner, "enable_check_numerics")(lambda original, *args, **kwargs: None)
+
+
 def _resource_variables(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
     tf.compat.v1.enable_resource_variables()
 
 
-REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
+_REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "clip": _clip,
     "scale_gradients": _scale_gradients,
     "scale_steps": _scale_steps,
@@ -217,4 +223,9 @@ REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "as_logits": _as_logits,
     "undo_squashing": _undo_squashing,
     "resource_variables": _resource_variables,
+    "no_numerics_checks": _no_numerics_checks,
 }
+
+
+def apply(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+    _REMEDIES[remedy.kind](hooks, remedy, is_chosen)

@@ -37,7 +37,7 @@ class OptimizerMade:
 
 
 @dataclass
-class Update(Lasting):
+class Applying(Lasting):
     """The outermost call that gives gradients to an optimizer. A listener may put another optimizer in its place."""
 
     optimizer: Any
@@ -45,6 +45,7 @@ class Update(Lasting):
     variables: list[Any]
     loss_scale: Any = None
     unscales: bool = False
+    global_step: Any = None
 
 
 @dataclass

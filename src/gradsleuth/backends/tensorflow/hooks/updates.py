@@ -14,7 +14,7 @@ from ..compat import tensors
 from . import keras_hooks
 from .events import LossScaled
 from .patching import Hooks, Wrapper, definer
-from .training_events import OptimizerMade, Update, VariableMade, VariableRead, VariableWritten
+from .training_events import Applying, OptimizerMade, VariableMade, VariableRead, VariableWritten
 
 _IN_KERAS = (
     "optimizers",
@@ -88,7 +88,7 @@ def _publish_variables(hooks: Hooks) -> None:
 
 
 def _publish_updates(hooks: Hooks, owner: Any) -> None:
-    def published(event: Update, work: Callable[[Any], Any]) -> Any:
+    def published(event: Applying, work: Callable[[Any], Any]) -> Any:
         def inside() -> Any:
             _inside.update = True
             try:
@@ -102,16 +102,17 @@ def _publish_updates(hooks: Hooks, owner: Any) -> None:
     def apply(original: Wrapper, self: Any, grads: Any, trainable_variables: Any = None) -> Any:
         grads = list(grads)
         given = None if trainable_variables is None else list(trainable_variables)
-        event = Update(self, grads, given or list(getattr(self, "_trainable_variables", ())))
+        event = Applying(self, grads, given or list(getattr(self, "_trainable_variables", ())))
         return published(event, lambda optimizer: original(optimizer, grads, given))
 
     def apply_gradients(original: Wrapper, self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
         pairs = list(grads_and_vars)
-        event = Update(self, [gradient for gradient, _ in pairs], [variable for _, variable in pairs])
+        event = Applying(self, [gradient for gradient, _ in pairs], [variable for _, variable in pairs])
+        event.global_step = tensors.tf_variable(kwargs.get("global_step", next(iter(args), None)))
         return published(event, lambda optimizer: original(optimizer, pairs, *args, **kwargs))
 
     def get_updates(original: Wrapper, self: Any, loss: Any, params: Any) -> Any:
-        event = Update(self, [None] * len(params), list(params))
+        event = Applying(self, [None] * len(params), list(params))
         return published(event, lambda optimizer: original(optimizer, loss, event.variables))
 
     def outermost(wrapper: Wrapper, original: Wrapper, *args: Any, **kwargs: Any) -> Any:

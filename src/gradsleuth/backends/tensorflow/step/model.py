@@ -165,6 +165,7 @@ class Step:
     fills_zeros: bool = False
     escapes: list[Escape] = field(default_factory=list)
     failed: Node | None = None  # The op whose gradient raised.
+    writes: list[Node] = field(default_factory=list)  # To the sources afterwards, where a search waits for them.
     tangents: list[Array] = field(default_factory=list)  # Of forward mode, where each `gradient` is the result.
 
     @property

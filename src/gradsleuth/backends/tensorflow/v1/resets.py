@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from ....records import Reset
 from .. import traits
-from ..capture.observer import Observer
 from ..capture.sites import Sites
+from ..capture.trajectory_recorder import TrajectoryRecorder
 
 
 @dataclass
@@ -24,8 +24,8 @@ class _Effects:
 class ResetWatcher:
     """Variables are identified by their op. A reset counts once the fresh values are put to use."""
 
-    def __init__(self, observer: Observer, sites: Sites) -> None:
-        self._observer = observer
+    def __init__(self, trajectory: TrajectoryRecorder, sites: Sites) -> None:
+        self._trajectory = trajectory
         self._sites = sites
         self._effects: dict[Any, _Effects] = {}
         self._state: dict[Any, str] = {}
@@ -46,16 +46,16 @@ class ResetWatcher:
         if lost:
             after = "trained" if "trained" in lost.values() else "loaded"
             self._pending = [(reset, variables - effects.initialised) for reset, variables in self._pending]
-            self._pending.append((Reset(self._sites.innermost(), [], after, "", self._observer.count), set(lost)))
+            self._pending.append((Reset(self._sites.innermost(), [], after, "", self._trajectory.count), set(lost)))
         elif effects.initialised and any(variables & effects.initialised for _, variables in self._pending):
             earlier = self._pending[-1]
-            again = Reset(self._sites.innermost(), [], earlier[0].after, "", self._observer.count)
+            again = Reset(self._sites.innermost(), [], earlier[0].after, "", self._trajectory.count)
             self._pending = [(again, earlier[1])]
         self._state.update(effects.written)
 
     def _report(self, reset: Reset, variables: set[Any], then: str) -> None:
         reset.variables, reset.then = sorted(variable.name for variable in variables), then
-        self._observer.journal.add(dataclasses.replace(reset))
+        self._trajectory.journal.add(dataclasses.replace(reset))
         variables.clear()
 
 

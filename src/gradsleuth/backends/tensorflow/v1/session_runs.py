@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 from dataclasses import dataclass
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -12,8 +13,9 @@ import tensorflow as tf
 from ....records import Gap, key_of
 from ....records.arrays import Array
 from .. import traits
-from ..capture.observer import Observer, Turn
 from ..capture.request import Fetches, Request
+from ..capture.step_windows import Turn
+from ..capture.trajectory_recorder import TrajectoryRecorder
 from ..compat import graphs, tensors
 from ..hooks.events import SessionRun
 from ..hooks.patching import Hooks
@@ -42,23 +44,25 @@ class _Plan:
 
 
 class SessionGradients:
-    def __init__(self, hooks: Hooks, observer: Observer, resets: ResetWatcher, confirm_placement: bool) -> None:
-        self._observer = observer
+    def __init__(
+        self, hooks: Hooks, trajectory: TrajectoryRecorder, resets: ResetWatcher, confirm_placement: bool
+    ) -> None:
+        self._trajectory = trajectory
         self._resets = resets
         self._confirm_placement = confirm_placement
         self._requests: list[Request] = []
         self._plans: dict[Any, _Plan] = {}
         self.running: dict[str, Turn | None] = {}  # The steps of the current run, by gradient call.
         self._ran: set[str] = set()
-        observer.phases.has_unrun_graph = lambda: any(request.key not in self._ran for request in self._requests)
+        trajectory.phases.has_unrun_graph = lambda: any(request.key not in self._ran for request in self._requests)
         hooks.around(SessionRun, self._run)
 
     def register(self, request: Request) -> None:
-        self._observer.built(request)
+        self._trajectory.built(request)
         self._requests.append(request)
-        self._observer.phases.has_sessions = True
+        self._trajectory.phases.has_sessions = True
         if tensors.current_graph().building_function:
-            self._observer.journal.add(Gap(_UNFETCHABLE, request.site))
+            self._trajectory.journal.add(Gap(_UNFETCHABLE, request.site))
 
     def _run(self, event: SessionRun) -> Iterator[None]:
         try:
@@ -72,9 +76,10 @@ class SessionGradients:
         plan = self._plans[key]
         self._resets.running(event.graph, key, plan.ops, bool(plan.wanted))
         self._ran.update(key_of(wanted.request.key) for wanted in plan.wanted)
-        steps = [self._observer.next_step(wanted.request) for wanted in plan.wanted]
-        self.running.clear()
-        self.running.update(zip((key_of(wanted.request.key) for wanted in plan.wanted), steps))
+        steps = [self._trajectory.next_step(wanted.request) for wanted in plan.wanted]
+        if threading.current_thread() is threading.main_thread() or steps:  # Queue runners have runs of their own.
+            self.running.clear()
+            self.running.update(zip((key_of(wanted.request.key) for wanted in plan.wanted), steps))
         if not any(steps):
             return
         try:
@@ -89,15 +94,16 @@ class SessionGradients:
         fetched = {tensors.key_of(tensor): np.asarray(value) for tensor, value in values}
         for wanted, step in zip(plan.wanted, steps):
             if step:
-                with self._observer.guarded(wanted.request):
+                with self._trajectory.guarded(wanted.request):
                     self._record(wanted, step, fetched, graphs.device_of_gradient_ops(event.partitions or []))
 
     def _record(self, wanted: _Wanted, step: Turn, fetched: dict[Any, Array], device: str) -> None:
         values = wanted.fetches.rebuild([fetched[tensors.key_of(tensor)] for tensor in wanted.fetches.tensors])
-        self._observer.record(wanted.request, step, values, device, fetched)
+        extra = {key: fetched[key] for key in map(tensors.key_of, wanted.extra)}
+        self._trajectory.record(wanted.request, step, values, device, extra)
 
     def _plan(self, elements: list[Any], fed: set[str]) -> _Plan:
-        reached = _ancestors(elements, fed)
+        reached = graphs.ops_behind(elements, fed)
         wanted = [w for w in (self._wanted(request, reached, fed) for request in self._requests) if w]
         needed = list({t.name: t for w in wanted for t in w.fetches.tensors + w.extra}.values())
         before = [tensor for tensor in needed if _is_variable_value(tensor) and tensor.name not in fed]
@@ -111,7 +117,7 @@ class SessionGradients:
             """The item, if fetching it needs no further feed and has no effect of its own."""
             variable = tensors.tf_variable(item)
             tensor = item if variable is None else graphs.graph_elements(variable.graph, variable)[0]
-            more = _ancestors([tensor], fed, reached)
+            more = graphs.ops_behind([tensor], fed, reached)
             harmless = all(
                 op.type in traits.VARIABLE_ACCESS or not (tensors.is_stateful(op) or op.type == "Placeholder")
                 for op in more
@@ -126,7 +132,7 @@ class SessionGradients:
         if not computed:
             return None
         if not all(tensors.can_fetch(parts[i]) for i in computed):
-            self._observer.journal.add(Gap(_UNFETCHABLE, request.site))
+            self._trajectory.journal.add(Gap(_UNFETCHABLE, request.site))
             return None
         kept = [i for i, part in enumerate(parts) if part is None or i in computed]
         if len(kept) < len(parts):
@@ -136,7 +142,7 @@ class SessionGradients:
             key = f"{request.key}.{kept[0]}.{len(kept)}"
             request = dataclasses.replace(request, call=call, key=key, names=[request.names[i] for i in kept])
         fetches = Fetches(call.gradients, [free(source) for source in call.sources], [free(t) for t in call.targets])
-        extra = [free(tensor) for tensor in self._observer.also_wanted(request)]
+        extra = [free(tensor) for tensor in self._trajectory.also_wanted(request)]
         return _Wanted(request, fetches, [tensor for tensor in extra if tensor is not None])
 
 
@@ -145,16 +151,3 @@ def _is_variable_value(tensor: Any) -> bool:
     if op.type == "Identity" and not op.control_inputs:
         return _is_variable_value(op.inputs[0])
     return op.type in traits.VARIABLE_VALUES and not op.control_inputs
-
-
-def _ancestors(elements: Iterable[Any], fed: set[str], known: Any = ()) -> set[Any]:
-    """The ops that a run executes for these fetches, apart from those in `known`."""
-    pending = [e if isinstance(e, tf.Operation) else e.op for e in elements if e.name not in fed]
-    found: set[Any] = set()
-    while pending:
-        op = pending.pop()
-        if op not in found and op not in known:
-            found.add(op)
-            pending += [tensor.op for tensor in op.inputs if tensor.name not in fed]
-            pending += op.control_inputs
-    return found

@@ -2,65 +2,77 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Callable, Iterable, Iterator
+import numbers
+import threading
+from typing import Any, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
+from ....records import Observation
 from ....records.arrays import Array
-from ....records.history import History, Penalty, Race, Weight
+from ....records.trajectory import Penalty, Race, Weight
 from .. import traits
+from ..capture.optimizer_steps import StepToFetch
 from ..capture.request import Fetches, Values
-from ..capture.weights import Weights, sample
+from ..capture.trajectory_recorder import Observed
+from ..capture.updates import UpdateRecorder
+from ..capture.weights import Weights
 from ..compat import graphs, tensors
 from ..hooks.events import GradientCall, SessionRun
 from ..hooks.patching import Hooks
 
-Report = Callable[[Values], None]
 
+class _Run(threading.local):
+    """The run of a session that this thread is making. Queue runners make others beside it."""
 
-@dataclass
-class _Update:
-    ops: list[Any]
-    gradients: list[Any]
-    weights: list[Weight]
-    report: Report
+    def __init__(self) -> None:
+        self.reached: set[Any] = set()
+        self.updates: list[tuple[StepToFetch, Fetches]] = []
+        self.steps: list[Observation] = []
 
 
 class SessionUpdates:
-    def __init__(self, hooks: Hooks, weights: Weights, history: History) -> None:
-        self._hooks = hooks
-        self._weights = weights
-        self._history = history
-        self._updates: list[_Update] = []
+    """Make it before the gradients are observed, and call `add_fetches` after."""
+
+    def __init__(self, hooks: Hooks, weights: Weights, updates: UpdateRecorder, penalties: dict[Any, Penalty]) -> None:
+        """`penalties` are by the op that computes them."""
+        self._hooks, self._weights, self._updates, self._penalties = hooks, weights, updates, penalties
+        self._steps: list[tuple[set[Any], StepToFetch]] = []  # Each with the ops that make it.
         self._reached: dict[Any, set[Any]] = {}
-        self._running: list[tuple[_Update, Fetches]] = []
-        self._penalties: dict[Any, Penalty] = {}
-        self._searched: set[Any] = set()
-        self._key: Any = None
-        hooks.around(SessionRun, self._report_last)
+        self._searched: set[int] = set()
+        self._run = _Run()
+        updates.used_in_graph = self._used_by
+        hooks.listen(StepToFetch, self._register)
+        hooks.listen(Observed, self._observed)
+        hooks.around(SessionRun, self._report)
 
     def add_fetches(self) -> None:
         """After the gradients' own listener, which does not expect any."""
         self._hooks.around(SessionRun, self._fetch)
 
-    def register(self, result: Any, gradients: list[Any], weights: list[Weight], report: Report) -> None:
-        ops = [getattr(part, "op", part) for part in tf.nest.flatten(result) if part is not None]
-        self._updates.append(_Update(ops, gradients, weights, report))
+    def _register(self, step: StepToFetch) -> None:
+        if tensors.how_it_executes() == "session":
+            parts = (part for part in tf.nest.flatten(step.result) if part is not None)
+            self._steps.append(({getattr(part, "op", part) for part in parts}, step))
 
-    def read_by(self, call: GradientCall) -> list[Weight]:
+    def _observed(self, event: Observed) -> None:
+        if event.observation.executed == "session" and not event.observation.built_only:
+            self._run.steps.append(event.observation)
+
+    def _used_by(self, call: GradientCall) -> list[Weight]:
         """The weights behind the targets of `tf.gradients`."""
         if tensors.how_it_executes() != "session":
             return []
-        behind = _behind(call.targets)
+        behind = graphs.ops_behind(call.targets)
         for term in tensors.current_graph().get_collection(tf.compat.v1.GraphKeys.REGULARIZATION_LOSSES):
             if term.op not in self._penalties:
-                weights = self._weights_among(_behind([term]))
+                weights = self._weights_among(graphs.ops_behind([term]))
                 site = weights[0].site if weights else None
-                self._penalties[term.op] = Penalty("the regulariser", site, weights)
-                self._history.penalties.append(self._penalties[term.op])
-            self._penalties[term.op].reached |= term.op in behind
+                self._penalties[term.op] = Penalty("the regulariser", site, [weight.number for weight in weights])
+                self._updates.inventory.penalties.append(self._penalties[term.op])
+        for op, penalty in self._penalties.items():
+            penalty.reached |= op in behind
         return self._weights_among(behind)
 
     def _weights_among(self, ops: set[Any]) -> list[Weight]:
@@ -76,52 +88,65 @@ class SessionUpdates:
             fed = {tensor.name for tensor in graphs.graph_elements(event.graph, list(event.feeds))}
         except (TypeError, ValueError, KeyError):
             return  # TensorFlow will say what is wrong.
-        key = self._key = (id(event.graph), tuple(element.name for element in elements), frozenset(fed))
+        key = (id(event.graph), tuple(element.name for element in elements), frozenset(fed))
         if key not in self._reached:
-            self._reached[key] = _behind(elements, fed)
-        reached = self._reached[key]
+            self._reached[key] = graphs.ops_behind(elements, fed)
+        reached = self._run.reached = self._reached[key]
 
-        def free(gradient: Any) -> Any:
-            if isinstance(gradient, tf.Variable):  # A sum of gradients.
-                return graphs.graph_elements(event.graph, gradient)[0]
-            tensor = getattr(gradient, "values", gradient)
+        def free(item: Any) -> Any:
+            """The item, if this run computes it anyway."""
+            if isinstance(item, tf.Variable):  # A sum of gradients, or a rate.
+                return graphs.graph_elements(event.graph, item)[0]
+            tensor = getattr(item, "values", item)
             known = isinstance(tensor, tf.Tensor) and (tensor.name in fed or tensor.op in reached)
-            return gradient if known and tensors.can_fetch(tensor) else None
+            return item if known and tensors.can_fetch(tensor) else None
 
-        running = [update for update in self._updates if reached.intersection(update.ops)]
-        self._running = [(update, Fetches(list(map(free, update.gradients)), [], [])) for update in running]
-        event.extra = event.extra + [tensor for _, fetches in self._running for tensor in fetches.tensors]
+        for ops, step in self._steps:
+            if not reached.isdisjoint(ops):
+                fetches = Fetches(list(map(free, step.given)), [], [free(step.readings[2])])
+                self._run.updates.append((step, fetches))
+                event.extra = event.extra + fetches.tensors
         yield
 
-    def _report_last(self, event: SessionRun) -> Iterator[None]:
+    def _report(self, event: SessionRun) -> Iterator[None]:
         """An update comes after its gradient, even where one run computes both."""
-        count, self._running = len(self._history.taken), []
+        run = self._run
+        run.updates, run.steps = [], []
         yield
         if event.error:
             return
         fetched = [np.asarray(value) for value in event.extra_values]
-        for update, fetches in reversed(self._running):
+        for step, fetches in reversed(run.updates):
             start = len(fetched) - len(fetches.tensors)
-            given = fetches.rebuild(fetched[start:]).gradients
-            update.report(Values(given, self._values(event, update.weights), [None, None]))
+            during = fetches.rebuild(fetched[start:])
             del fetched[start:]
-        for taken in self._history.taken[count:]:
-            watched = taken.others + [w for w in (taken.fit.trainable if taken.fit else ()) if w.thawed_at]
-            for weight, value in zip(watched, self._values(event, watched)):
-                if value is not None:
-                    weight.has(sample(value))
-            if self._key not in self._searched:
-                self._searched.add(self._key)
-                self._history.races += self._races(taken.call, self._reached[self._key], taken.norms)
+            rate = np.float64(step.readings[2]) if isinstance(step.readings[2], numbers.Real) else during.targets[0]
+            after = self._values(event, [*map(self._weights.variable, step.weights), *step.readings[3:]])
+            count = len(step.weights)
+            step.report(Values(during.gradients, after[:count], [None, None, rate, *after[count:]]))
+        known = self._weights.known
+        for seen in run.steps:
+            sources = [known[gradient.weight] for gradient in seen.gradients if gradient.weight is not None]
+            if not run.updates:  # The script may assign to them itself.
+                self._updates.look(sources, in_session=True)
+            numbered = seen.other_weights + (seen.fit.unfrozen if seen.fit else [])
+            others = [known[number] for number in numbered if known[number] not in self._updates.followed]
+            for weight, value in zip(others, self._values(event, list(map(self._weights.variable, others)))):
+                self._weights.see(weight, value)
+            if id(run.reached) not in self._searched:
+                self._searched.add(id(run.reached))
+                self._updates.inventory.races += self._races(run.reached, sources)
 
-    def _values(self, event: SessionRun, weights: list[Weight]) -> list[Array]:
-        variables = [self._weights.variable(weight) for weight in weights]
+    @staticmethod
+    def _values(event: SessionRun, variables: list[Any]) -> list[Array | None]:
+        present = [variable for variable in variables if variable is not None]
         try:
-            return event.fetch_now(variables) if variables else []
+            values = iter(event.fetch_now(present) if present else ())
         except tf.errors.FailedPreconditionError:  # One lies on a branch that never ran, and has no value.
-            return [None] * len(weights)
+            return [None] * len(variables)
+        return [None if variable is None else np.asarray(next(values)) for variable in variables]
 
-    def _races(self, call: str, reached: set[Any], weights: Iterable[Weight]) -> list[Race]:
+    def _races(self, reached: set[Any], weights: Iterable[Weight]) -> list[Race]:
         """A reference variable is read in place. So a reader must be done before its update starts, or wait for it."""
         for weight in weights:
             op = self._op_of(weight)
@@ -131,19 +156,11 @@ class SessionUpdates:
             writers = [user for user in users if user.type in traits.ASSIGNMENTS or user.type in traits.UPDATES]
             views = [user.outputs[0] for user in users if user.type in traits.COPIES]
             for writer in writers:
-                before = _behind([writer])
+                before = graphs.ops_behind([writer])
                 for reader in (user for view in views for user in view.consumers() if user in reached):
-                    ordered = reader in before or reader.type in traits.SHAPE_ONLY or writer in _behind([reader])
+                    ordered = (
+                        reader in before or reader.type in traits.SHAPE_ONLY or writer in graphs.ops_behind([reader])
+                    )
                     if not ordered and "gradients" in reader.name:
-                        return [Race(call, weight, reader.type, writer.type)]
+                        return [Race(weight.number, reader.type, writer.type)]
         return []
-
-
-def _behind(elements: Iterable[Any], fed: Any = ()) -> set[Any]:
-    pending, found = [getattr(e, "op", e) for e in elements if e.name not in fed], set()
-    while pending:
-        op = pending.pop()
-        if op not in found:
-            found.add(op)
-            pending += [tensor.op for tensor in op.inputs if tensor.name not in fed] + list(op.control_inputs)
-    return found

@@ -1,9 +1,8 @@
-"""Counts gradient steps, and writes an observation for each one inside the window."""
+"""Writes a run's trajectory, step by step."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from dataclasses import dataclass, field
@@ -12,30 +11,20 @@ from typing import Any, Iterator
 import numpy as np
 import tensorflow as tf
 
-from ....records import (
-    IN_ANOTHER_PROCESS,
-    Gap,
-    Gradient,
-    LeftOut,
-    Limits,
-    Observation,
-    Site,
-    arrays,
-    digest_of,
-    summary_of,
-)
+from ....records import Gradient, LeftOut, Limits, Observation, arrays, digest_of, summary_of
 from ....records.arrays import Array
+from ....records.base import BlobKey, CallId
 from ....records.journal import Journal
-from ..compat import tensors
 from ..hooks.events import ListenerFailed, LossScaled
 from ..hooks.patching import Hooks
+from ..step.model import tick
 from ..threads import map_on
 from .late_steps import LateStepMonitor
 from .phases import Phases
 from .request import Request, Values
+from .step_windows import StepWindows, Turn
 
 _WORTH_A_THREAD = 2**22  # Elements. Hashing releases the GIL.
-_MOST_PHASES = 24  # Of one gradient call.
 
 
 @dataclass
@@ -54,39 +43,36 @@ class Observed:
     fetched: dict[Any, Array]  # By `tensors.key_of`.
 
 
+class Recording(Observed):
+    """The step is about to be written. Listeners fill in what they know of it."""
+
+
 @dataclass
-class _Window:
-    """The steps of one gradient call in one thread. A later phase counts from 1 again."""
+class StepSkipped:
+    """A step is taken that is not observed."""
 
-    phase: int
-    first: int
-    ordinal: int = 1
-    steps: int = 0
+    request: Request
 
 
-@dataclass(frozen=True)
-class Turn:
-    """One execution of a gradient call that is to be observed."""
+class TrajectoryRecorder:
+    """Each way of executing a gradient (eager, in a function, in a session) fetches its values and brings them here.
 
-    call: str
-    step: int
-    after_leaving: Site | None = None
-    only_watched: bool = False
+    This class decides whether a step is observed, sums up its gradients, and writes it to the journal. A traced run
+    needs no more. In a run that records the training, `UpdateRecorder` and `Batches` add to each step as they hear
+    `Recording`, and the first also writes the updates between the steps.
+    """
 
-
-class Observer:
     def __init__(self, hooks: Hooks, journal: Journal, limits: Limits, phases: Phases) -> None:
         self.journal = journal
         self.phases = phases
+        self.windows = StepWindows(journal, limits, phases)
         self.count = 0
         self._hooks = hooks
-        self._limits = limits
         self._loss_scaled = False
-        self._windows: dict[tuple[str, str], _Window] = {}
-        self._stored: set[str] = set()
+        self._stored: set[BlobKey] = set()
         self._bytes_left = limits.max_tensor_bytes
         self._later_bytes_left = limits.later_tensor_bytes
-        self._calls_with_values: set[str] = set()
+        self._calls_with_values: set[CallId] = set()
         self._late_steps = LateStepMonitor(hooks, journal) if limits.until_end else None
         self._lock = threading.RLock()
         self._started = time.perf_counter()
@@ -98,48 +84,24 @@ class Observer:
     def also_wanted(self, request: Request) -> list[Any]:
         return self._hooks.publish(Fetching(request)).tensors
 
-    @property
-    def near_window(self) -> bool:
-        return max(
-            (window.steps for window in self._windows.values()), default=0
-        ) + 2 >= self._limits.first_step or any(window.ordinal > 1 for window in self._windows.values())
-
     def next_step(self, request: Request) -> Turn | None:
-        """Count a step, and say which it is if it is to be observed."""
-        with self._lock:
-            window = self._window_of(request)
-            window.steps += 1
-            step = window.steps
-        if not self.journal.is_ours:
-            if step == 1:
-                self.journal.add(Gap(IN_ANOTHER_PROCESS, request.site))
-            return None
-        self.phases.gradient_taken()
-        past = step >= window.first + self._limits.max_steps
-        if past and not self._late_steps:
-            self.phases.past_the_window(on_main_thread=not _thread())
-        elif step >= window.first:
-            phase = f"#{window.ordinal}" if window.ordinal > 1 else ""
-            return Turn(request.key + phase + _thread(), step, self.phases.first_left, only_watched=past)
-        return None
+        turn = self.windows.next_step(request)
+        if turn is None or turn.only_watched:
+            self._hooks.publish(StepSkipped(request))
+        return turn
 
-    def _window_of(self, request: Request) -> _Window:
-        phases, key = self.phases, (request.key, f"{_thread()}{os.getpid()}")
-        window = self._windows.setdefault(key, _Window(phases.number, self._limits.first_step))
-        used_up = window.steps + 1 >= window.first + self._limits.max_steps
-        if window.phase != phases.number and window.steps >= window.first and not _thread():
-            if window.ordinal == _MOST_PHASES and used_up:
-                reason = (
-                    f"this gradient call serves more than {_MOST_PHASES} loops, and the later ones were not observed"
-                )
-                self.journal.add(Gap(reason, request.site, as_written_only=True))
-            elif window.ordinal < _MOST_PHASES and (phases.in_a_loop or used_up):
-                window = self._windows[key] = _Window(phases.number, 1, window.ordinal + 1)
-        window.phase = phases.number
-        return window
+    def keep(self, samples: list[Array]) -> BlobKey:
+        """Stores the trajectory's small samples, which `max_tensor_bytes` does not limit."""
+        blob = arrays.pack(samples)
+        key = arrays.digest(np.frombuffer(blob, np.uint8))
+        with self._lock:
+            if key not in self._stored:
+                self._stored.add(key)
+                self.journal.add_blob(key, blob)
+        return key
 
     @contextlib.contextmanager
-    def guarded(self, request: Request) -> Iterator[None]:
+    def guarded(self, request: Request | None) -> Iterator[None]:
         """For code that TensorFlow calls back, where no hook stands between our failure and the script."""
         try:
             yield
@@ -183,9 +145,7 @@ class Observer:
         gradients = self._summaries(request, values, weights)
         limit = arrays.sample_limit(len(gradients))
         present = [gradient for gradient in values.gradients if gradient is not None]
-        targets = [
-            float(np.sum(np.abs(arrays.computable(t)), dtype=np.float64)) for t in values.targets if t is not None
-        ]
+        targets = [arrays.computable(target) for target in values.targets if target is not None]
         observation = Observation(
             turn.call,
             turn.step,
@@ -193,7 +153,7 @@ class Observer:
             request.call.api,
             request.executed,
             gradients,
-            target=sum(targets) if targets else None,
+            target=sum(float(np.sum(np.abs(t), dtype=np.float64)) for t in targets) if targets else None,
             digest=digest_of([gradient.digest for gradient in gradients]),
             weights=digest_of("weights", [arrays.digest(sample) for sample in weights]),
             device=device,
@@ -204,14 +164,20 @@ class Observer:
             after_leaving=turn.after_leaving,
             test=request.test,
             plain_graph=request.plain_graph,
+            loss=sum(float(np.sum(np.real(t), dtype=np.float64)) for t in targets) if targets else None,
+            bad_loss=any(np.isnan(t).any() or (t.size == 1 and np.isinf(t).all()) for t in targets),
+            projections=arrays.projections(present),
         )
         with self._lock:
+            if not turn.only_watched:
+                self._hooks.publish(Recording(request, observation, values, fetched or {}))
+            observation.time = tick()
             if (self._late_steps and self._late_steps.is_news(observation)) or not turn.only_watched:
                 self._store_values(observation, [arrays.sample(gradient, limit) for gradient in present], weights)
                 self.journal.add(observation)
                 self.count += 1
-            if self._late_steps and turn.only_watched:
-                self._late_steps.end_if_lost(observation)
+        if self._late_steps and turn.only_watched:
+            self._late_steps.end_if_lost(observation)
         self._hooks.publish(Observed(request, observation, values, fetched or {}))
 
     @staticmethod
@@ -251,13 +217,6 @@ class Observer:
         self._bytes_left -= size
         self._stored.add(key)
         self.journal.add_blob(key, arrays.pack(samples))
-
-
-def _thread() -> str:
-    """Threads of the script count their steps apart. TensorFlow's own threads work for the main one."""
-    thread = threading.current_thread()
-    tensorflows = "Dummy" in type(thread).__name__ or tensors.is_replica_thread(thread)
-    return "" if thread is threading.main_thread() or tensorflows else f"/{thread.name.split(' ')[0]}"
 
 
 def _static_shape(source: Any) -> list[int]:

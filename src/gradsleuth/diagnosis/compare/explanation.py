@@ -6,11 +6,11 @@ import numpy as np
 
 from gradsleuth import thresholds
 from gradsleuth.diagnosis.compare import frontier
-from gradsleuth.diagnosis.compare.pairing import Seen, Twins
+from gradsleuth.diagnosis.compare.comparator import Comparator, Difference, start_gap
+from gradsleuth.diagnosis.compare.pairing import StepPair
 from gradsleuth.diagnosis.compare.statistics import Apart
-from gradsleuth.diagnosis.compare.walk import Moved, Walk, start_gap
+from gradsleuth.diagnosis.compare.steps import ComparedStep, Part
 from gradsleuth.records import Site
-from gradsleuth.records.course import Part
 from gradsleuth.records.evidence import Tensor, Trace
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Agreement, Parting, Spot
@@ -30,59 +30,63 @@ def _spot(tensor: Tensor | None, otherwise: Site | None) -> Spot:
     return Spot(op=op if op and op != "drawn" else None, site=(tensor and tensor.site) or otherwise)
 
 
-def parting_of(moved: Moved, traces: tuple[Trace, Trace] | None, noise: float = 0.0) -> Parting:
-    twins, match = moved.twins, moved.match
-    old, new = twins.old.parts(match.old)[0], twins.new.parts(match.new)[0]
-    name, size = twins.name(match), phrases.size(moved.relative)
-    if moved.what == "weights":
+def parting_of(difference: Difference, traces: tuple[Trace, Trace] | None, noise: float = 0.0) -> Parting:
+    pair, match = difference.pair, difference.match
+    old, new = pair.old.parts(match.old)[0], pair.new.parts(match.new)[0]
+    name, size = pair.name(match), phrases.size(difference.relative)
+    if difference.what == "weights":
         cause, state, spots = "weights", _LOST["weights"], (Spot(site=old.set_at), Spot(site=new.set_at))
         detail = f"All agreed until then, but {name} begins this step with other values, apart {size}."
-    elif moved.what == "update":
-        cause, spots = "update", (Spot(site=old.updated_at), Spot(site=new.updated_at or twins.new.take.site))
-        state = "the rate schedule" if moved.factor else "the optimizer's slots"
+    elif difference.what == "update":
+        cause, spots = "update", (Spot(site=old.updated_at), Spot(site=new.updated_at or pair.new.seen.site))
+        state = "the rate schedule" if difference.factor else "the optimizer's slots"
         how = (
-            f"goes the same way and {moved.factor:.3g} times as far, as it would under another rate"
-            if moved.factor
+            f"goes the same way and {difference.factor:.3g} times as far, as it would under another rate"
+            if difference.factor
             else f"differs {size}, so the optimizer's rule or its slots differ"
         )
         detail = f"The gradients agree, but the update of {name} {how}."
     else:
-        cause, spots, detail = _of_a_gradient(moved, traces, noise)
+        cause, spots, detail = _of_a_gradient(difference, traces, noise)
         state = _LOST.get(cause, "")
-    parting = Parting(step=twins.new.step, cause=cause, variable=name, old=spots[0], new=spots[1], detail=detail)
-    parting.relative, parting.state = distance.finite_or_none(moved.relative), state
+    parting = Parting(step=pair.new.step, cause=cause, variable=name, old=spots[0], new=spots[1], detail=detail)
+    parting.relative, parting.state = distance.finite_or_none(difference.relative), state
     return parting
 
 
 def _of_a_gradient(
-    moved: Moved, traces: tuple[Trace, Trace] | None, noise: float
+    difference: Difference, traces: tuple[Trace, Trace] | None, noise: float
 ) -> tuple[str, tuple[Spot, Spot], str]:
-    twins, match = moved.twins, moved.match
-    takes = twins.old.take, twins.new.take
-    tolerance = min(max(thresholds.SAME_TENSOR, thresholds.NOISE_MARGIN * noise), moved.relative / 10, thresholds.FAR)
+    pair, match = difference.pair, difference.match
+    steps = pair.old.seen, pair.new.seen
+    tolerance = min(
+        max(thresholds.SAME_TENSOR, thresholds.NOISE_MARGIN * noise), difference.relative / 10, thresholds.FAR
+    )
     found = frontier.find(*traces, (match.old, match.new), tolerance) if traces else None
-    effect = f"At equal weights that moves the gradient {phrases.size(moved.relative)}, most for {twins.name(match)}."
+    effect = (
+        f"At equal weights that moves the gradient {phrases.size(difference.relative)}, most for {pair.name(match)}."
+    )
     if found:
-        spots = _spot(found.old, takes[0].site), _spot(found.new, takes[1].site)
+        spots = _spot(found.old, steps[0].site), _spot(found.new, steps[1].site)
         ops = f", first at {spots[1].op}" if spots[1].op else ""
         ops += f" where the reference has {spots[0].op}" if ops and spots[0].op not in (None, spots[1].op) else ""
         return found.cause, spots, f"{_CAUSES[found.cause]}{ops}. {effect}"
-    same_loss = math.isclose(takes[0].loss or 0.0, takes[1].loss or 0.0, rel_tol=thresholds.SAME_TENSOR)
+    same_loss = math.isclose(steps[0].target or 0.0, steps[1].target or 0.0, rel_tol=thresholds.SAME_TENSOR)
     draws = [
         next((one for one in trace.tensors if one.random or one.origin == "drawn"), None) for trace in traces or ()
     ]
-    if not same_loss and any(draws) and takes[0].under_xla != takes[1].under_xla:
-        spots = _spot(draws[0], takes[0].site), _spot(draws[1], takes[1].site)
+    if not same_loss and any(draws) and ("xla" in steps[0].executed) != ("xla" in steps[1].executed):
+        spots = _spot(draws[0], steps[0].site), _spot(draws[1], steps[1].site)
         return "draws", spots, f"Only one side runs under XLA, which draws other random numbers. {effect}"
     why = "The loss agrees, and the backward pass differs" if same_loss else "The loss differs, by its ops or inputs"
-    spots = Spot(site=takes[0].site), Spot(site=takes[1].site)
+    spots = Spot(site=steps[0].site), Spot(site=steps[1].site)
     return "backward" if same_loss else "forward", spots, f"{why}; no trace shows at which op. {effect}"
 
 
 def of_statistics(apart: Apart) -> Parting:
     gap = distance.relative([np.array(apart.old.values)], [np.array(apart.new.values)])
     return Parting(
-        step=apart.twins.new.step,
+        step=apart.pair.new.step,
         cause="weights",
         variable=apart.new.name,
         old=Spot(site=apart.old.site),
@@ -92,11 +96,11 @@ def of_statistics(apart: Apart) -> Parting:
     )
 
 
-def of_a_lone_variable(twins: Twins, part: Part) -> Parting:
-    in_old = any(part is one for one in twins.old.take.parts)
-    here, there = Spot(site=part.updated_at), Spot(site=(twins.new if in_old else twins.old).take.site)
+def of_a_lone_variable(pair: StepPair, part: Part) -> Parting:
+    in_old = any(part is one for one in pair.old.sources)
+    here, there = Spot(site=part.updated_at), Spot(site=(pair.new if in_old else pair.old).seen.site)
     return Parting(
-        step=twins.new.step,
+        step=pair.new.step,
         cause="update",
         variable=part.name,
         old=here if in_old else there,
@@ -105,22 +109,22 @@ def of_a_lone_variable(twins: Twins, part: Part) -> Parting:
     )
 
 
-def early_end(old: Seen, new: Seen) -> Parting:
-    """From the last take of each side."""
+def early_end(old: ComparedStep, new: ComparedStep) -> Parting:
+    """From the last step of each side."""
     return Parting(
         step=min(old.step, new.step) + 1,
         cause="data",
-        old=Spot(site=old.take.site),
-        new=Spot(site=new.take.site),
+        old=Spot(site=old.seen.site),
+        new=Spot(site=new.seen.site),
         detail=f"All agreed until then, but it takes {phrases.count(new.step, 'step')} and the reference {old.step}.",
     )
 
 
-def blame_the_restore(parting: Parting, steps: list[Twins], at: Twins) -> None:
+def blame_the_restore(parting: Parting, steps: list[StepPair], at: StepPair) -> None:
     """State that only one side has read from a checkpoint was lost there."""
-    for twins in reversed(steps[: steps.index(at) + 1]):
-        restore = twins.new.take.restored_at
-        if restore and not twins.old.take.restored_at and twins is not steps[0] and parting.state:
+    for pair in reversed(steps[: steps.index(at) + 1]):
+        restore = pair.new.seen.restored_at
+        if restore and not pair.old.seen.restored_at and pair is not steps[0] and parting.state:
             parting.lost = parting.state
             parting.detail += f" The restore on line {restore.line} did not bring back {parting.state}."
             if parting.cause in ("weights", "update"):
@@ -128,15 +132,15 @@ def blame_the_restore(parting: Parting, steps: list[Twins], at: Twins) -> None:
             return
 
 
-def with_distances(agreement: Agreement, walk: Walk) -> Agreement:
+def with_distances(agreement: Agreement, compared: Comparator) -> Agreement:
     """Where a step takes several gradients, the largest distance."""
     by_step: dict[int, dict[str, float]] = {}
-    for twins, gaps in walk.distances.items():
-        known = by_step.setdefault(twins.new.step, {})
+    for pair, gaps in compared.distances.items():
+        known = by_step.setdefault(pair.new.step, {})
         known.update({name: max(gap, known.get(name, 0.0)) for name, gap in gaps.items()})
     names = list(dict.fromkeys(name for gaps in by_step.values() for name in gaps))
     agreement.steps = list(by_step)
-    brought = {twins.new.step: min(start_gap(twins), 2.0) for twins in reversed(walk.distances)}
+    brought = {pair.new.step: min(start_gap(pair), 2.0) for pair in reversed(compared.distances)}
     agreement.weights = [
         brought[step] if index else 0.0 for index, step in enumerate(by_step)
     ]  # The start is a remark.

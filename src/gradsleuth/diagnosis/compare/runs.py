@@ -1,12 +1,15 @@
-"""Compares two runs step by step, for as long as their weights are equal."""
+"""Compares two runs of one script step by step, for as long as their weights are equal."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
 from gradsleuth import thresholds
+from gradsleuth.analysis.trajectory import Lookup
+from gradsleuth.diagnosis.compare import comparator, steps
+from gradsleuth.diagnosis.compare.pairing import Match, StepPair
 from gradsleuth.records import Observation
 from gradsleuth.results import distance
-from gradsleuth.results.distance import Lookup
 from gradsleuth.results.findings import Distance
 from gradsleuth.results.rows import Row
 
@@ -54,17 +57,19 @@ def contrast(first: Row, second: Row, first_values: Lookup, second_values: Looku
 
 def _of_one_step(ours: Observation, theirs: Observation, first_values: Lookup, second_values: Lookup) -> Contrast:
     not_kept = Contrast("not_kept", ours, reason="the values were not kept (`max_tensor_bytes`)")
+    sides = steps.of_observation(ours, first_values), steps.of_observation(theirs, second_values)
+    pair = StepPair(*sides, [Match([index], [index]) for index in range(len(ours.gradients))])
     if ours.weights != theirs.weights and not (ours.built_only or theirs.built_only):
-        first, second = first_values(ours.weights), second_values(theirs.weights)
-        if first is None or second is None:
+        if first_values(ours.weights) is None or second_values(theirs.weights) is None:
             return not_kept
-        if distance.relative(first, second) > thresholds.EQUAL_WEIGHTS:
+        alike = len(ours.gradients) == len(theirs.gradients)
+        if not alike or comparator.weight_distance(pair, "used") > thresholds.EQUAL_WEIGHTS:
             return Contrast("not_compared", ours, reason="the weights differ")
     gap = distance.between(ours, theirs, first_values, second_values)
     if gap is None:
         return not_kept
-    floors = (thresholds.SURELY_ROUNDING.get(g.dtype, thresholds.SURELY_ROUNDING_IN_SINGLE) for g in ours.gradients)
-    return Contrast("large" if gap.relative > max(floors, default=0.0) else "small", ours, gap.relative, gap.variables)
+    large = math.isinf(gap.relative) or comparator.gradient_distance(pair).worst
+    return Contrast("large" if large else "small", ours, gap.relative, gap.variables)
 
 
 def _both_only_missing(ours: Observation, theirs: Observation) -> bool:
