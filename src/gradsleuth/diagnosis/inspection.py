@@ -38,7 +38,7 @@ def inspect(subject: Subject) -> Inspected:
     """The engine sees which steps take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
     if draws_otherwise_op_by_op(row):
-        twin = subject.groups.get((*subject.key_of(row)[:-1], "equal draws"))
+        twin = subject.groups.get((*subject.key_of(row)[:-1], True))
         row = twin.first if twin and twin.first.is_whole else row
     steps: dict[str, list[str]] = defaultdict(list)
     for seen in filter(has_value, row.observations.values()):

@@ -38,7 +38,7 @@ class Tracer:
         rest = [identity for identity, result in results.items() if needs_compiling(result)]
         if rest:
             for identity, result in self.once(Examine(search, rest, compiled=True)).items():
-                if isinstance(result, Lost):
+                if isinstance(result, Lost) and not isinstance(results[identity], Failed):
                     results[identity] = result
                 elif not isinstance(result, Failed):
                     results[identity] = result

@@ -1,5 +1,6 @@
 """Growth by orders of magnitude that does not recover."""
 
+import math
 from collections.abc import Iterator
 
 from gradsleuth import thresholds
@@ -7,6 +8,7 @@ from gradsleuth.analysis import growth
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.training import Training, Trial
 from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records.experiments import Remedy
 from gradsleuth.results.findings import Cure
 from gradsleuth.results.ledger import Ledger
 
@@ -28,7 +30,12 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
                 cures += trial.cures(not trial.failure and _stays_down(trial))
                 failure = failure or trial.failure
         if failure and not any(cure.worked for cure in cures):
-            evidence.unconfirmed = f"a smaller rate could not be tried: {failure}"
+            # An update that normalises its gradient ignores those remedies. A gradient of zero still stops it.
+            held = training.trial(Remedy("scale_gradients", 0.0), evidence.at)
+            if held.failure or not math.isfinite(held.after[-1]):
+                evidence.unconfirmed = f"a smaller rate could not be tried: {failure}"
+            else:
+                evidence.meant = not _stays_down(held)
         elif not any(cure.worked for cure in cures):
             evidence.meant = True  # The data or a schedule makes it grow, not the training.
         if evidence.meant:

@@ -160,7 +160,7 @@ class Weights:
             weight.site, weight.born, weight.in_tape = self._sites.here(), tick(), self.under_a_tape
             weight.by_layer = bool(weight.site and weight.site.layer)
             value = self.value_of(weight) if weight.trainable else None
-            if value is not None:
+            if value is not None and value.size:  # Made inside a function, it is empty until that first runs.
                 initial = self.sample(value)
                 weight.initial, weight.starts_uniform = arrays.digest(initial), len(np.unique(initial)) < 2
             self._made_by[weight] = {id(maker) for maker in makers if getattr(maker, "trainable", True)}
