@@ -36,7 +36,7 @@ SCRIPTS = {
     "detour_rerun_crashes": NUDGE_KILLS.format("w + left"),
     "cut_rerun_crashes": NUDGE_KILLS.format("tf.constant([3.0])"),
     "recorder_fails": """
-break_the_probe("capture.recorder", "Recorder", "add")
+break_the_probe("capture.op_recorder", "OpRecorder", "add")
 with tf.GradientTape() as tape:
     loss = tf.reduce_sum(tf.sin(w))
 tape.gradient(loss, w)

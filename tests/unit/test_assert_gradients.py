@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradsleuth.backends.tensorflow.capture.recorder import Recorder
+from gradsleuth.backends.tensorflow.capture.op_recorder import OpRecorder
 from gradsleuth.testing import assert_gradients
 
 X = np.float32([0.3, -1.2])
@@ -89,7 +89,7 @@ def test_what_cannot_be_checked_does_not_pass():
 
 
 def test_a_bug_in_the_recorder_does_not_pass(monkeypatch):
-    monkeypatch.setattr(Recorder, "add", None)
+    monkeypatch.setattr(OpRecorder, "add", None)
     with pytest.raises(AssertionError, match=r"not checked: .*gradsleuth's own code failed"):
         assert_gradients(tf.sin, X)
 

@@ -67,8 +67,9 @@ def ledger_of_settings(rows: list[Row]) -> list[Entry]:
 def _by_label(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
     labelled: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        for label in _labels(row.setting) if row.usable and not row.planned.until_end else ():
-            labelled[Place.of(row.setting).slug, label].append(row)
+        if row.usable and not row.planned.until_end:
+            for label in _labels(row.setting):
+                labelled[Place.of(row.setting).slug, label].append(row)
     return labelled
 
 

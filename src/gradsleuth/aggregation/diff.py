@@ -230,10 +230,11 @@ def _groups(rows: list[Row], with_env: bool) -> dict[tuple[tuple[str, str], ...]
 def _traces(stored: StoredScenario, rows: list[Row]) -> dict[str, dict[str, Trace]]:
     """By run. A folder of an earlier release has none."""
     found = {}
-    for file in stored.folder.glob("jobs/*/diagnosis.json") if rows else ():
-        with contextlib.suppress(ValidationError, KeyError):
-            measures = job.BY_VARIANT.validate_json(file.read_bytes())[rows[0].planned.variant].measures
-            found[measures.traced] = measures.traces
+    if rows:
+        for file in stored.folder.glob("jobs/*/diagnosis.json"):
+            with contextlib.suppress(ValidationError, KeyError):
+                measures = job.BY_VARIANT.validate_json(file.read_bytes())[rows[0].planned.variant].measures
+                found[measures.traced] = measures.traces
     return found
 
 

@@ -39,8 +39,8 @@ class Move:
 
 
 @dataclass
-class Fit:
-    """Of a vector by least squares."""
+class LeastSquares:
+    """How well some vectors add up to another."""
 
     explained: float  # The part of its square, less what as many random vectors would explain.
     residual: float
@@ -131,7 +131,7 @@ def _repeated(moves: list[Move]) -> Unexplained | None:
 
 
 def _unpredicted(moves: list[Move], what: Part) -> Unexplained | None:
-    fits: dict[int, Fit] = {}
+    fits: dict[int, LeastSquares] = {}
     for index, move in enumerate(moves):
         previous = getattr(moves[index - 1], what) if index else {}
         causes = [move.given] if what == "change" and move.given else move.gradients
@@ -159,7 +159,7 @@ def _unpredicted(moves: list[Move], what: Part) -> Unexplained | None:
     return None
 
 
-def fit(target: Vectors, causes: list[Vectors], others: list[Vectors]) -> Fit | None:
+def fit(target: Vectors, causes: list[Vectors], others: list[Vectors]) -> LeastSquares | None:
     """By the causes, their sum and its signs, and by `others`. Each weight has its own factors. None if too small."""
     large = [weight for weight in target if target[weight].size >= thresholds.ENTRIES_FOR_A_FIT]
     groups = [[weight] for weight in large] + [[weight for weight in target if weight not in large]]
@@ -181,7 +181,7 @@ def fit(target: Vectors, causes: list[Vectors], others: list[Vectors]) -> Fit | 
         missed = float(np.sum(np.square(wanted - basis @ factors)))
         explained += wanted.size * (1 - missed / np.sum(np.square(wanted)) * wanted.size / (wanted.size - rank))
         total, residual = total + wanted.size, residual + missed
-    return Fit(explained / total, residual**0.5) if total else None
+    return LeastSquares(explained / total, residual**0.5) if total else None
 
 
 def effect_of_negation(

@@ -134,12 +134,15 @@ def _zeros_with_momentum(
     """Zeros do not skip a step: the momentum of the earlier gradients goes on moving the weights."""
     had_gradient: set[Weight] = set()
     coasting: list[tuple[UpdateSample, StepSample, list[Weight]]] = []
-    for update in updates if optimizer.stateful else ():
-        zeroed = [w for w, norm in update.given_norms.items() if norm == 0 and w in update.moved and w in had_gradient]
-        had_gradient.update(weight for weight, norm in update.given_norms.items() if norm > 0)
-        step = trajectory.step_before(update) if zeroed else None
-        if step and math.isfinite(step.norm) and (zeroed := [w for w in zeroed if step.norms.get(w, 0) > 0]):
-            coasting.append((update, step, zeroed))
+    if optimizer.stateful:
+        for update in updates:
+            zeroed = [
+                w for w, norm in update.given_norms.items() if norm == 0 and w in update.moved and w in had_gradient
+            ]
+            had_gradient.update(weight for weight, norm in update.given_norms.items() if norm > 0)
+            step = trajectory.step_before(update) if zeroed else None
+            if step and math.isfinite(step.norm) and (zeroed := [w for w in zeroed if step.norms.get(w, 0) > 0]):
+                coasting.append((update, step, zeroed))
     if len(coasting) >= thresholds.AGAIN_AND_AGAIN:
         update, step, zeroed = coasting[-1]
         detail = (

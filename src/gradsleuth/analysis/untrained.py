@@ -95,7 +95,7 @@ def _flags(
         weights = list(dict.fromkeys(frozen))
         why = "This freezes the whole model, also for its own training steps, which then have nothing to update."
         found = _suspicion("frozen", why, idle, weights, weights[0].frozen_at)
-        found.remedies = [Remedy("thaw", weights=[weight.number for weight in weights])]
+        found.remedies = [Remedy("unfreeze", weights=[weight.number for weight in weights])]
         yield found
     flagged = [
         (step.seen.fit, weight) for step in fits if step.seen.fit for weight in trajectory.named(step.seen.fit.unfrozen)
@@ -114,9 +114,10 @@ def _flags(
 def _made_anew(steps: list[StepSample], trained: set[Weight], trajectory: Trajectory) -> list[Suspicion]:
     """Each step has weights of its own, at their start, while the rest of the training carries on."""
     uses: dict[Weight, list[StepSample]] = {}
-    for step in trajectory.steps if len(steps) > thresholds.AGAIN_AND_AGAIN else ():
-        for weight in (*step.norms, *step.others):
-            uses.setdefault(weight, []).append(step)
+    if len(steps) > thresholds.AGAIN_AND_AGAIN:
+        for step in trajectory.steps:
+            for weight in (*step.norms, *step.others):
+                uses.setdefault(weight, []).append(step)
     own = set(steps)
 
     def is_fresh(weight: Weight) -> bool:

@@ -33,7 +33,7 @@ _SETTINGS = {
     "scale_steps": "with the rate times {:g}",
     "keep_optimizer": "with the first optimizer kept",
     "train_too": "with these weights trained too",
-    "thaw": "with the model trainable in its own steps",
+    "unfreeze": "with the model trainable in its own steps",
     "as_logits": "with from_logits=True",
     "undo_squashing": "with the logits in place of the probabilities",
 }

@@ -155,9 +155,10 @@ class Group:
         """Forks come before cold runs."""
         for row in self.rows[1:]:
             for base in dict.fromkeys((self.first, self.like(row))):
-                for ours, theirs in base.differences(row) if row.digest != base.digest else ():
-                    if ours.id == theirs.id:
-                        return Divergence(base, row, ours)
+                if row.digest != base.digest:
+                    for ours, theirs in base.differences(row):
+                        if ours.id == theirs.id:
+                            return Divergence(base, row, ours)
         return None
 
     @property

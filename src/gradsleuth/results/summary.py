@@ -45,7 +45,8 @@ def headline(scripts: Sequence[ScriptResult]) -> str:
         else:
             parts = [f"{states['differs']} of {everything} {verb} reference", "no fault found"]
     gaps = sum(bool(script.own_reason) for script in scripts)
-    parts += [f"{gaps} not fully checked" if total > 1 else "it was not fully checked"] * bool(gaps)
+    if gaps:
+        parts.append(f"{gaps} not fully checked" if total > 1 else "it was not fully checked")
     return "; ".join(parts)
 
 

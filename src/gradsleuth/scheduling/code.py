@@ -31,7 +31,7 @@ def recording() -> str:
 
 def experiments() -> str:
     """What a stored answer depends on."""
-    return digest(*_PROBE, "analysis", "thresholds.py")
+    return digest(*_PROBE, "thresholds.py")
 
 
 def diagnosis() -> str:

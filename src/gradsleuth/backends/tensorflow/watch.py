@@ -14,8 +14,8 @@ from .capture.comparison_details import ComparisonDetails
 from .capture.compiled import CompiledGradients
 from .capture.graph_failures import GraphFailures
 from .capture.layer_notes import LayerNotes
+from .capture.op_recorder import OpRecorder, Tracing
 from .capture.phases import Phases
-from .capture.recorder import Recorder, Tracing
 from .capture.request import Request, Requests, fetches_of
 from .capture.sites import Sites
 from .capture.staging import NotStageable, Stager
@@ -45,7 +45,7 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, launch: Launch) -> None
     trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
     session_updates = _record_training(hooks, sites, tapes, trajectory, launch)
     if mode in ("graph", "xla", "session"):
-        recorder = Recorder(hooks, sites, tapes, None, lambda: trajectory.windows.is_near)
+        recorder = OpRecorder(hooks, sites, tapes, None, lambda: trajectory.windows.is_near)
         stager = Stager(mode, Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)))
     on_gpu = launch.setting["device"] != "cpu"
     _Router(hooks, sites, tapes, trajectory, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
@@ -101,7 +101,7 @@ def trace(
     if launch.remedy:
         remedies.apply(hooks, launch.remedy, lambda item: False)
     trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
-    recorder = Recorder(hooks, sites, tapes, tracing, lambda: True)
+    recorder = OpRecorder(hooks, sites, tapes, tracing, lambda: True)
     _Router(hooks, sites, tapes, trajectory, on_gpu=False, stager=None, allows_sessions=True)
     if limits.equal_draws:
         equal_draws.install(hooks, replace=True)

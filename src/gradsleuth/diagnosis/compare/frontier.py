@@ -102,15 +102,16 @@ def find(old: Trace, new: Trace, sources: tuple[list[int], list[int]], tolerance
 def _in_the_forward_pass(old: _Side, new: _Side, first: int | None) -> Frontier | None:
     counterpart = next(iter(old.forward()), None)
     theirs = [index for consumer in old.forward() for index in old.fed(consumer)]
-    for index in new.fed(first) if first is not None else ():
-        cause, root = new.root(index)
-        size, enters_a_layer = new.tensors[index].size, new.tensors[first or 0].op in traits.MIXES
-        twin = next((other for other in theirs if old.tensors[other].size == size), None)
-        if (cause == "draws" and (twin is not None or size == 1)) or (
-            size > 1 and (twin is not None or enters_a_layer)
-        ):
-            twin = next(iter(theirs), None) if twin is None else twin
-            return Frontier(cause, None if twin is None else old.root(twin)[1], root)
+    if first is not None:
+        for index in new.fed(first):
+            cause, root = new.root(index)
+            size, enters_a_layer = new.tensors[index].size, new.tensors[first or 0].op in traits.MIXES
+            twin = next((other for other in theirs if old.tensors[other].size == size), None)
+            if (cause == "draws" and (twin is not None or size == 1)) or (
+                size > 1 and (twin is not None or enters_a_layer)
+            ):
+                twin = next(iter(theirs), None) if twin is None else twin
+                return Frontier(cause, None if twin is None else old.root(twin)[1], root)
     # A side that only leaves something out has no tensor of its own. It parts after the last that both have.
     ends = [_last_shared(old, counterpart, new) if first is None else new.tensors[first]]
     ends.insert(0, _last_shared(new, first, old) if counterpart is None else old.tensors[counterpart])

@@ -35,19 +35,20 @@ class Contrast:
 
 def contrast(first: Row, second: Row, first_values: Lookup, second_values: Lookup) -> Contrast:
     found: list[Contrast] = []
-    for ours, theirs in first.differences(second) if first.digest != second.digest else ():
-        if _both_only_missing(ours, theirs):
-            continue
-        if ours.error or theirs.error:
-            one = Contrast("not_compared", ours, reason="the backward pass raised an error")
-        elif ours.thread and len(first.threads | second.threads) > 1:
-            one = Contrast("not_compared", ours, reason="threads share out the work differently in each run")
-        else:
-            one = _of_one_step(ours, theirs, first_values, second_values)
-        if not one.compared:
-            found = found or [one]
-            break
-        found.append(one)
+    if first.digest != second.digest:
+        for ours, theirs in first.differences(second):
+            if _both_only_missing(ours, theirs):
+                continue
+            if ours.error or theirs.error:
+                one = Contrast("not_compared", ours, reason="the backward pass raised an error")
+            elif ours.thread and len(first.threads | second.threads) > 1:
+                one = Contrast("not_compared", ours, reason="threads share out the work differently in each run")
+            else:
+                one = _of_one_step(ours, theirs, first_values, second_values)
+            if not one.compared:
+                found = found or [one]
+                break
+            found.append(one)
     large = [one for one in found if one.kind == "large"]
     if large:
         worst = max(large, key=lambda one: one.relative)

@@ -19,6 +19,6 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         ledger.not_checked(agreement.sentence)
     if parting:
         evidence = Evidence("differs_from_reference", parting.cause, parting.detail, op=parting.new.op)
-        evidence.site, evidence.sources = parting.new.site, [parting.variable] * bool(parting.variable)
+        evidence.site, evidence.sources = parting.new.site, [parting.variable] if parting.variable else []
         evidence.facts = {"reference": agreement.reference, "relative": parting.relative, "lost": parting.lost}
         yield wording.finding(evidence, agreement.sentence, subject.own, step=parting.step)

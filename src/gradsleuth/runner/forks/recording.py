@@ -107,6 +107,7 @@ def without_log_noise(output: str) -> str:
 
 def _job_provenance(device: str) -> dict[str, str]:
     provenance = machine.describe()
-    for card in gpu_inventory.visible()[:1] if device != "cpu" else ():
-        provenance.update(gpu_model=card.model, driver=gpu_inventory.driver_version())
+    if device != "cpu":
+        for card in gpu_inventory.visible()[:1]:
+            provenance.update(gpu_model=card.model, driver=gpu_inventory.driver_version())
     return provenance

@@ -15,7 +15,7 @@ from ..hooks.events import BackwardOp, CustomForward, CustomRecorded, Lasting
 from ..hooks.patching import Hooks
 from ..step import model
 from ..step.model import Backward, Custom, Node, Step, Value, tick
-from .recorder import Recorder, Region
+from .op_recorder import OpRecorder, Region
 from .sites import Sites
 
 
@@ -26,7 +26,7 @@ class _CustomBackward(Lasting):
 
 
 class BackwardPasses:
-    def __init__(self, hooks: Hooks, recorder: Recorder, sites: Sites) -> None:
+    def __init__(self, hooks: Hooks, recorder: OpRecorder, sites: Sites) -> None:
         self.in_graphs: dict[Any, tuple[list[Any], list[Any], int]] = {}  # By op: cotangents, results, start.
         self.failure: tuple[Exception, Node] | None = None  # The last error, and the innermost op that it came from.
         self._hooks = hooks

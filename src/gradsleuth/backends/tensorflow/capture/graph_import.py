@@ -15,7 +15,7 @@ from ..compat import op_calls, tensors
 from ..step.model import Backward, Custom, Node, Step, Value, tick
 from .backward import BackwardPasses
 from .describe import describe
-from .recorder import Recorder
+from .op_recorder import OpRecorder
 from .request import Request
 
 
@@ -63,7 +63,7 @@ def _has_value(tensor: Any) -> bool:
 
 class GraphImport:
     def __init__(
-        self, recorder: Recorder, backward: BackwardPasses, request: Request, fetched: dict[Any, Array]
+        self, recorder: OpRecorder, backward: BackwardPasses, request: Request, fetched: dict[Any, Array]
     ) -> None:
         self._recorder = recorder
         self._backward = backward

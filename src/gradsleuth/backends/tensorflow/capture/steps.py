@@ -19,14 +19,14 @@ from . import unrolling
 from .backward import BackwardPasses
 from .describe import describe
 from .graph_import import GraphImport
-from .recorder import Recorder
+from .op_recorder import OpRecorder
 from .request import Request
 from .tapes import Tapes
 from .trajectory_recorder import Observed
 
 
 class Steps:
-    def __init__(self, hooks: Hooks, tapes: Tapes, recorder: Recorder, backward: BackwardPasses) -> None:
+    def __init__(self, hooks: Hooks, tapes: Tapes, recorder: OpRecorder, backward: BackwardPasses) -> None:
         self._hooks = hooks
         self._tapes = tapes
         self.recorder = recorder

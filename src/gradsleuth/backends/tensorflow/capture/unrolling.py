@@ -13,13 +13,13 @@ from ..compat import tensor_lists, tensors
 from ..hooks import functions, gradient_calls
 from ..hooks.patching import Hooks
 from .graph_import import graph_of
-from .recorder import Recorder
+from .op_recorder import OpRecorder
 from .request import Request
 from .tapes import Tapes
 from .trajectory_recorder import Observed
 
 
-def take_again(hooks: Hooks, tapes: Tapes, recorder: Recorder, event: Observed) -> Request:
+def take_again(hooks: Hooks, tapes: Tapes, recorder: OpRecorder, event: Observed) -> Request:
     """The request as an eager one, with its ops in the recorder."""
     call, graph = event.request.call, graph_of(event.request)
     sources = [tf.constant(value) for value in event.values.sources]

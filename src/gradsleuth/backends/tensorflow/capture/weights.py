@@ -191,8 +191,9 @@ class Weights:
         yield
         after, site = trainable(), self._sites.innermost()
         with tensors.our_work():
-            for weight in () if event.layer.trainable else self.all_of(holders.listed(event.layer)):
-                weight.unfrozen_at = None
+            if not event.layer.trainable:
+                for weight in self.all_of(holders.listed(event.layer)):
+                    weight.unfrozen_at = None
         for weight in before - after:
             weight.frozen_at = site
         for weight in after - before:
@@ -203,19 +204,20 @@ class Weights:
         owners = [(owner(), listing, site) for owner, listing, site in self._listings.values()]
         seen = {weight for _, listing, _ in owners for weight in listing}
         unseen = {weight for weight in others if weight not in seen}
-        for owner, listing, site in owners if unseen else ():
-            if owner is None or not listing <= sources:
-                continue
-            for weight in unseen.intersection(self.all_of(holders.trainable(owner))):
-                weight.missed_at = site
-            hidden, parts = unseen.difference(self.all_of(holders.listed(owner))), set()
-            for attribute, part in holders.held(owner):
-                parts.add(id(part))
-                held = self.of(part)
-                if held and held in hidden:
-                    held.hidden_in = type(owner).__name__
-                if held and _NAMELESS.fullmatch(held.name):
-                    held.name = attribute
-            for weight in hidden:
-                if parts & self._made_by.get(weight, set()) and not weight.frozen_at:
-                    weight.hidden_in = type(owner).__name__
+        if unseen:
+            for owner, listing, site in owners:
+                if owner is None or not listing <= sources:
+                    continue
+                for weight in unseen.intersection(self.all_of(holders.trainable(owner))):
+                    weight.missed_at = site
+                hidden, parts = unseen.difference(self.all_of(holders.listed(owner))), set()
+                for attribute, part in holders.held(owner):
+                    parts.add(id(part))
+                    held = self.of(part)
+                    if held and held in hidden:
+                        held.hidden_in = type(owner).__name__
+                    if held and _NAMELESS.fullmatch(held.name):
+                        held.name = attribute
+                for weight in hidden:
+                    if parts & self._made_by.get(weight, set()) and not weight.frozen_at:
+                        weight.hidden_in = type(owner).__name__

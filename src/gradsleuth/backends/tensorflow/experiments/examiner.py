@@ -24,7 +24,7 @@ from ....records.experiments import (
 from ....records.journal import Journal
 from .. import watch
 from ..capture import draws, graph_import
-from ..capture.recorder import Escaped
+from ..capture.op_recorder import Escaped
 from ..capture.sites import Sites
 from ..capture.trajectory_recorder import Fetching, Observed
 from ..compat import tensors

@@ -32,7 +32,7 @@ from ....records.experiments import (
     ReadTarget,
     Search,
 )
-from ..capture.recorder import Tracing
+from ..capture.op_recorder import Tracing
 from ..engine import (
     census,
     cuts,

@@ -181,8 +181,9 @@ def _publish_forward_mode(hooks: Hooks, accumulator_class: Any) -> None:
         results = original(accumulator, primals, *args, **kwargs)
         sources, tangents = given.get(accumulator, ([], []))
         options = _signature(original).bind(accumulator, primals, *args, **kwargs).arguments
-        for target, result in zip(_flat(primals), _flat(results)) if sources and not _current.call else ():
-            call = GradientCall("jvp", [target], sources, None, accumulator, _fills_zeros(options))
-            call.gradients, call.tangents = [result] * len(sources), tangents
-            hooks.during(call, lambda: None)
+        if sources and not _current.call:
+            for target, result in zip(_flat(primals), _flat(results)):
+                call = GradientCall("jvp", [target], sources, None, accumulator, _fills_zeros(options))
+                call.gradients, call.tangents = [result] * len(sources), tangents
+                hooks.during(call, lambda: None)
         return results

@@ -64,9 +64,10 @@ def on_automatic_xla(hooks: Hooks, callback: Callable[[], None]) -> None:
                 callback()
             return original(self)
 
-        for name in ("BaseTrainer", "Trainer") if hasattr(module, "model_supports_jit") else ():
-            if hasattr(module, name):
-                hooks.wrap(getattr(module, name), "_resolve_auto_jit_compile", required=False)(resolving)
+        if hasattr(module, "model_supports_jit"):
+            for name in ("BaseTrainer", "Trainer"):
+                if hasattr(module, name):
+                    hooks.wrap(getattr(module, name), "_resolve_auto_jit_compile", required=False)(resolving)
 
     hooks.when_imported("keras.src.trainers.trainer", patch)
 

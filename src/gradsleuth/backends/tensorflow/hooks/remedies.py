@@ -106,8 +106,9 @@ def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
         pairs = [(gradient, variable) for gradient, variable in zip(gradients, variables) if gradient is not None]
         if pairs and key in copies:
             copies[key].apply_gradients(pairs)
-        for gradient, variable in () if key in copies else pairs:
-            variable.assign_sub(_PLAIN_RATE * tf.convert_to_tensor(gradient))
+        if key not in copies:
+            for gradient, variable in pairs:
+                variable.assign_sub(_PLAIN_RATE * tf.convert_to_tensor(gradient))
 
     @hooks.wrap(backprop.GradientTape, "gradient")
     def _(original: Wrapper, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,7 +137,7 @@ def _train_too(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
     hooks.around(Applying, update)
 
 
-def _thaw_for_own_fit(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+def _unfreeze_for_own_fit(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
     def fitting(event: Fitting) -> Iterator[None]:
         model = event.model
         with tensors.our_work():
@@ -219,7 +220,7 @@ _REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "scale_steps": _scale_steps,
     "keep_optimizer": _keep_optimizer,
     "train_too": _train_too,
-    "thaw": _thaw_for_own_fit,
+    "unfreeze": _unfreeze_for_own_fit,
     "as_logits": _as_logits,
     "undo_squashing": _undo_squashing,
     "resource_variables": _resource_variables,

@@ -89,10 +89,11 @@ def require_checkable(span: Span) -> None:
         if node.op in traits.DRAWS and node.backward is None:
             raise Unreplayable(node.op, "draws random numbers, and its gradient is not in the trace")
     replayed = set(span.sources)
-    for source in span.step.sources if span.step.api != "jvp" else ():
-        gradient = source.gradient.array() if source.gradient and source not in replayed else None
-        if gradient is not None and gradient.any():
-            raise Unreplayable(source.name, "reaches the target by a path that is not in the trace")
+    if span.step.api != "jvp":
+        for source in span.step.sources:
+            gradient = source.gradient.array() if source.gradient and source not in replayed else None
+            if gradient is not None and gradient.any():
+                raise Unreplayable(source.name, "reaches the target by a path that is not in the trace")
 
 
 def _require_ops(node: Node) -> None:
@@ -129,9 +130,10 @@ def execute(node: Node, inputs: list[Any], retype: Callable[[Any], Any] = lambda
         raise Unreplayable(node.op, "depends on state that the trace does not hold")
     named = op_calls.arguments(node.op, node.attrs, inputs)
     kinds = op_calls.signature(node.op)
-    for name, _, kind in kinds.attrs if kinds else ():
-        if kind == "type" and name in named:
-            named[name] = retype(named[name])
+    if kinds:
+        for name, _, kind in kinds.attrs:
+            if kind == "type" and name in named:
+                named[name] = retype(named[name])
     return op_calls.call(node.op, named)
 
 

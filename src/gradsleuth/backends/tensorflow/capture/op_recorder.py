@@ -66,7 +66,7 @@ class _Thread(threading.local):
     interpreted: Node | None = None  # The stamp of the graph op that is being run eagerly.
 
 
-class Recorder:
+class OpRecorder:
     def __init__(
         self, hooks: Hooks, sites: Sites, tapes: Tapes, tracing: Tracing | None, wanted: Callable[[], bool]
     ) -> None:
@@ -144,9 +144,10 @@ class Recorder:
 
     def hold(self, values: list[Value], held: list[Any], holders: tuple[Tape, ...]) -> None:
         with self._lock:
-            for value, tensor in zip(values, held) if holders else ():
-                value.tensor = tensor
-                value.holders += len(holders)
+            if holders:
+                for value, tensor in zip(values, held):
+                    value.tensor = tensor
+                    value.holders += len(holders)
             for tape in holders:
                 self._held.setdefault(tape, []).extend(values)
 
