@@ -48,11 +48,12 @@ def results(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_healthy_script_runs_at_most_twelve_times_and_once_whole(results):
+def test_a_healthy_script_runs_at_most_twelve_times(results):
     assert (results.faults("dropout"), results.script("dropout")["status"]) == ([], "checked")
     assert len((results.folder.parent / "count" / "runs").read_text()) <= 12
     rows = results.rows("dropout")
-    assert sorted(rows.observations.astype(int)) == [3] * (len(rows) - 1) + [50]
+    # It draws inside a function, so the oracle needs a second whole run, at equal draws.
+    assert sorted(rows.observations.astype(int)) == [3] * (len(rows) - 2) + [50, 50]
 
 
 @pytest.mark.slow

@@ -89,7 +89,7 @@ with Hooks() as hooks:
     print("devices listed:", context.context()._physical_devices is not None)
 
 with Hooks() as hooks:
-    watch.record(hooks, journal, sites, limits, "as_written", on_gpu=True)
+    watch.record(hooks, journal, sites, Launch(None, setting, limits))
     w = tf.Variable([1.0, 2.0])
 
     @tf.function

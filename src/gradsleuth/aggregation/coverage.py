@@ -50,26 +50,26 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
 def ledger_of_settings(rows: list[Row]) -> list[Entry]:
     """What the runs of each value of an axis covered."""
     entries = []
-    for (place, label), alike in _by_label(rows).items():
+    for (place, label, equal_draws), alike in _by_label(rows).items():
         whole = [row for row in alike if row.is_whole]
         parts = [
             f"{_steps(side)} in {phrases.count(len(side), 'run')}"
             for side in (whole, [row for row in alike if not row.is_whole])
             if side
         ]
-        draws = ", at equal draws" if all(row.planned.equal_draws for row in alike) else ""
+        draws = ", at equal draws" if equal_draws else ""
         entries.append(
             Entry(what=SETTINGS, state="checked", reason=f"{label}: {' and '.join(parts)}{draws}", place=place)
         )
     return entries
 
 
-def _by_label(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
-    labelled: dict[tuple[str, str], list[Row]] = defaultdict(list)
+def _by_label(rows: list[Row]) -> dict[tuple[str, str, bool], list[Row]]:
+    labelled: dict[tuple[str, str, bool], list[Row]] = defaultdict(list)
     for row in rows:
         if row.usable and not row.planned.until_end:
             for label in _labels(row.setting):
-                labelled[Place.of(row.setting).slug, label].append(row)
+                labelled[Place.of(row.setting).slug, label, row.planned.equal_draws].append(row)
     return labelled
 
 
