@@ -67,7 +67,7 @@ def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
     page = visit(results.folder / "report.html")
     picture = page.locator("figure", has_text="Do the updates follow the gradient")
     assert {"loss", "gradient", "update", "at fault: w"} <= set(picture.locator("svg text").all_text_contents())
-    expect(page.locator(".finding.fault")).to_contain_text("NaN or Inf in the gradient of w")
+    expect(page.locator(".finding.fault")).to_contain_text("NaN or Inf in the loss, from step 7")
 
 
 def test_the_counts_are_those_of_the_result_files(results, visit):
