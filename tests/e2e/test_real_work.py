@@ -175,7 +175,9 @@ LONG = {
 @pytest.fixture(scope="module")
 def late(tmp_path_factory):
     folder = tmp_path_factory.mktemp("late")
-    write_scenario(folder / "s", LONG, endless={"args": ["--limit=500"]}, deliberate={"ignore": ["none_gradient:unused"]})
+    write_scenario(
+        folder / "s", LONG, endless={"args": ["--limit=500"]}, deliberate={"ignore": ["none_gradient:unused"]}
+    )
     config = MINIMAL + "first_step: 498\nmax_steps: 5\nmax_tensor_bytes: 20\n" + NO_CONTROL
     return check(folder, "s", "--ignore", "none_gradient:integer_dtype", config=config)
 

@@ -59,8 +59,10 @@ class Unexplained:
 def moves_of(trajectory: Trajectory, call: CallId) -> list[Move]:
     step_times = [step.seen.time for step in trajectory.steps]
     update_times = [update.record.time for update in trajectory.updates]
-    moves, pending = [], []
+    moves: list[Move] = []
     steps = trajectory.by_call.get(call, [])
+    # A move may use the gradients of all calls since the last move: each replica, for one, is a call of its own.
+    since = max((time for time in update_times if steps and time < steps[0].seen.time), default=-math.inf)
     for before, after in itertools.zip_longest(steps, steps[1:]):
         start = before.seen.time
         # After the last step, only the first change of each weight is its update.
@@ -70,21 +72,21 @@ def moves_of(trajectory: Trajectory, call: CallId) -> list[Move]:
             values = after.values
         else:
             values = {w: v for update in reversed(updates) if not update.record.late for w, v in update.after.items()}
-        between = trajectory.steps[bisect.bisect_left(step_times, start) : bisect.bisect_left(step_times, end)]
-        pending += [step.gradients for step in between]
-        move = Move(before, after.loss if after else math.nan, gradients=pending)
+        move = Move(before, after.loss if after else math.nan)
         for weight in (weight for weight in before.gradients if weight in values):
             change = values[weight].astype(float) - before.values[weight]
             last_bit = thresholds.LAST_BIT.get(weight.dtype, thresholds.LAST_BIT["float32"])
             if np.linalg.norm(change) > thresholds.UPDATE_ULPS * last_bit * np.linalg.norm(before.values[weight]):
                 move.change[weight] = change
-        for update in updates:
-            if not move.change.keys().isdisjoint(update.weights):
-                move.sites |= {update.record.site}
-                for weight in move.change.keys() & update.given.keys():
-                    move.given[weight] = move.given.get(weight, 0.0) + update.given[weight].astype(float)
+        own = [update for update in updates if not move.change.keys().isdisjoint(update.weights)]
+        for update in own:
+            move.sites |= {update.record.site}
+            for weight in move.change.keys() & update.given.keys():
+                move.given[weight] = move.given.get(weight, 0.0) + update.given[weight].astype(float)
         if move.change:
-            pending = []
+            until = own[-1].record.time if own else end
+            between = trajectory.steps[bisect.bisect_left(step_times, since) : bisect.bisect_left(step_times, until)]
+            move.gradients, since = [step.gradients for step in between], until
             vectors = [
                 *move.change.values(),
                 *move.given.values(),
