@@ -69,7 +69,6 @@ SUM_FITS = 0.02  # Of the new term: what float32 leaves when an update is read f
 TELLING_LOSS_SCALE = 16  # A smaller factor could be an average over batches.
 SCALED_BY_HAND = 0.01  # Of the loss scale. Few losses start below this, or above this times the usual 2**15.
 CURES = 0.1  # A cure lowers the loss by this part, which the luck of a few batches does not.
-WHOLLY_SAMPLED = 256  # Entries. A trajectory's sample of a weight that is no larger has them all.
 IDLE_GRADIENT, IDLE_GRADIENT_PER_LOSS = 1e-4, 1e-3  # Absolute, and of the loss. Below either, it may be at a minimum.
 IDLE_SHARE = 0.25  # Of the steps. A schedule that reaches zero later than this has only been rounded to whole epochs.
 ENTRIES_FOR_A_FIT = 16  # Six vectors would explain much of any shorter one.
@@ -123,3 +122,8 @@ TF32_MOVE = 2.0**-9  # TF32 keeps ten bits of each factor, and some kernels cut 
 LONGEST_SUM = 1e-3  # Kernels add long sums in blocks, so their error stops growing.
 TERMS_PER_ULP = 200  # A float32 sum in another order moves by about one bit for this many terms.
 STEPS_TO_FIND_A_SCALE = 16  # Halving from the usual 2**15, dynamic loss scaling then has run out of room.
+
+
+def last_bit(dtype: str) -> float:
+    """A dtype that is not listed counts as float32."""
+    return LAST_BIT.get(dtype, LAST_BIT["float32"])

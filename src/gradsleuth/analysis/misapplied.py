@@ -7,11 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradsleuth import thresholds
-from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.suspicion import Suspicion, of_an_update
 from gradsleuth.analysis.trajectory import StepSample, Trajectory, UpdateSample, cosine, names_of, same
 from gradsleuth.records import Site
 from gradsleuth.records.arrays import Array
-from gradsleuth.records.evidence import Evidence
 from gradsleuth.records.trajectory import Weight
 
 _RECENT = 8  # So many gradient calls back, an update's gradient is looked for.
@@ -28,14 +27,6 @@ def find(trajectory: Trajectory) -> Iterator[Suspicion]:
     yield from _crossed_by_hand(trajectory)
     yield from _loss_scale(recent)
     yield from _never_cleared(trajectory)
-
-
-def _suspicion(
-    cause: str, message: str, detail: str, step: StepSample, site: Site | None, of: list[Weight]
-) -> Suspicion:
-    evidence = Evidence("misapplied_gradient", cause, detail, step.id, site=site or step.seen.site)
-    evidence.sources, evidence.related = [weight.name for weight in of], list(filter(None, [step.seen.site]))
-    return Suspicion(evidence, message)
 
 
 def _follows(given: Array, gradient: Array) -> bool:
@@ -89,7 +80,7 @@ def _other_variable(
             detail += f" The first was made on line {weight.site.line}, and the second on line {source.site.line}."
         detail += f" {names_of(stuck)} never moved." if stuck else ""
         message = f"the gradient of {names_of([source for _, source, _ in pairs])} is applied to another variable"
-        found = _suspicion("other_variable", message, detail, step, site, [pair[1] for pair in pairs])
+        found = of_an_update("other_variable", message, detail, step, site, [pair[1] for pair in pairs])
         # A worker that is synchronised now and then has not moved yet.
         found.waits = len(stuck) == len(pairs) and not any(weight in step.norms for weight, _, _ in pairs)
         yield found
@@ -126,7 +117,7 @@ def _crossed_by_hand(trajectory: Trajectory) -> Iterator[Suspicion]:
                     f"The cosine with its own is {own:.2f}."
                 )
                 message = f"the gradient of {source.name} is applied to another variable"
-                yield _suspicion("other_variable", message, detail, first[-1], weight.written_at, [source, weight])
+                yield of_an_update("other_variable", message, detail, first[-1], weight.written_at, [source, weight])
                 break
 
 
@@ -150,7 +141,7 @@ def _never_applied(trajectory: Trajectory, applied_elsewhere: set[Weight]) -> It
         if unused and unused[-1].site:
             detail += f" The {unused[-1].name} of line {unused[-1].site.line} made no update."
         message = f"the gradient of {names_of(lasting)} is computed and never applied"
-        found = _suspicion("never_applied", message, detail, last, None if unused else partly[-1], lasting)
+        found = of_an_update("never_applied", message, detail, last, None if unused else partly[-1], lasting)
         found.evidence.related += [optimizer.site for optimizer in unused[-1:] if optimizer.site]
         # Without an optimizer that waits for them, they may be left out on purpose.
         found.evidence.meant, found.waits = not unused, True
@@ -183,7 +174,7 @@ def _loss_scale(recent: dict[UpdateSample, list[StepSample]]) -> Iterator[Suspic
             f"and the gradient is {divided}. "
             f"So each update is made from {scale**power:g} times the gradient."
         )
-        found = _suspicion(
+        found = of_an_update(
             "loss_scale", f"loss scaling leaves the gradient {how}", detail, step, update.record.site, weights
         )
         # A script that reads the scale, or has a loss this large, may have multiplied it by hand.
@@ -207,7 +198,7 @@ def _never_cleared(trajectory: Trajectory) -> Iterator[Suspicion]:
                     "so the first gradient is applied again every time."
                 )
                 message = "gradients are added to a sum that is never cleared"
-                yield _suspicion("never_cleared", message, detail, steps[-1], site, [weight])
+                yield of_an_update("never_cleared", message, detail, steps[-1], site, [weight])
 
 
 def _updates_of(

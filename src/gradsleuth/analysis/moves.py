@@ -75,7 +75,7 @@ def moves_of(trajectory: Trajectory, call: CallId) -> list[Move]:
         move = Move(before, after.loss if after else math.nan)
         for weight in (weight for weight in before.gradients if weight in values):
             change = values[weight].astype(float) - before.values[weight]
-            last_bit = thresholds.LAST_BIT.get(weight.dtype, thresholds.LAST_BIT["float32"])
+            last_bit = thresholds.last_bit(weight.dtype)
             if np.linalg.norm(change) > thresholds.UPDATE_ULPS * last_bit * np.linalg.norm(before.values[weight]):
                 move.change[weight] = change
         own = [update for update in updates if not move.change.keys().isdisjoint(update.weights)]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gradsleuth import thresholds
-from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.analysis.suspicion import Suspicion, of_an_update
 from gradsleuth.analysis.trajectory import StepSample, Trajectory, UpdateSample, names_of
-from gradsleuth.records import Site
-from gradsleuth.records.evidence import Evidence
+from gradsleuth.records import arrays
 from gradsleuth.records.trajectory import Optimizer, Weight
 
 _HALF = ("float16", "bfloat16")
@@ -26,14 +25,6 @@ def find(trajectory: Trajectory) -> Iterator[Suspicion]:
             yield from _zero_rate(trajectory, optimizer, updates, step) or _stay_put(optimizer, updates, step)
             yield from _zeros_with_momentum(trajectory, optimizer, updates)
     yield from _stay_put_by_hand(trajectory)
-
-
-def _suspicion(
-    cause: str, message: str, detail: str, step: StepSample, site: Site | None, of: list[Weight]
-) -> Suspicion:
-    evidence = Evidence("misapplied_gradient", cause, detail, step.id, site=site or step.seen.site)
-    evidence.sources, evidence.related = [weight.name for weight in of], list(filter(None, [step.seen.site]))
-    return Suspicion(evidence, message)
 
 
 def _matters(step: StepSample, weights: list[Weight]) -> bool:
@@ -58,7 +49,7 @@ def _zero_rate(
     if optimizer.rate_ahead == 0:
         detail += " Its schedule never gives another rate again."
     message = f"the learning rate is 0 from step {since} on"
-    found = _suspicion("zero_rate", message, detail, step, optimizer.site, first.weights)
+    found = of_an_update("zero_rate", message, detail, step, optimizer.site, first.weights)
     found.waits = not (lasting and optimizer.rate_ahead == 0)  # A callback may yet raise it.
     # A rate of 0 is one way to freeze a part of a model while another optimizer trains the rest.
     found.evidence.meant = idle == len(updates) and any(weight.moved for weight in step.norms)
@@ -86,7 +77,7 @@ def _stay_put(optimizer: Optimizer, updates: list[UpdateSample], step: StepSampl
         detail += "" if rate is None else f" At a rate of {rate:.3g}, each step is below their last bit."
     else:
         cause, message = "no_move", f"the optimizer leaves {names_of(still)} unchanged"
-    found = _suspicion(cause, message, detail, step, optimizer.site, still)
+    found = of_an_update(cause, message, detail, step, optimizer.site, still)
     found.waits = True  # The optimizer may be summing gradients for a later step.
     yield found
 
@@ -99,7 +90,7 @@ def _pause(weight: Weight, updates: list[UpdateSample]) -> int:
         if weight in update.moved:
             pauses.append(0)
         elif update.given_norms.get(weight, 0) > 0 and (
-            weight.size <= thresholds.WHOLLY_SAMPLED if given is None else given.any()
+            weight.size <= arrays.SMALL_SAMPLE if given is None else given.any()
         ):
             pauses[-1] += 1
     return pauses[-1] if pauses[-1] > max(thresholds.AGAIN_AND_AGAIN, 2 * max(pauses[:-1], default=0)) else 0
@@ -110,7 +101,7 @@ def _is_below_last_bit(weight: Weight, updates: list[UpdateSample]) -> bool:
     last = next((update for update in reversed(updates) if weight in update.given), None)
     if last is None or last.record.rate is None:
         return True
-    last_bit = thresholds.LAST_BIT.get(weight.dtype, thresholds.LAST_BIT["float32"])
+    last_bit = thresholds.last_bit(weight.dtype)
     step, values = np.abs(last.record.rate * last.given[weight]), np.abs(last.after[weight])
     return bool(np.all(step <= thresholds.UPDATE_ULPS * last_bit * values))
 
@@ -123,7 +114,7 @@ def _stay_put_by_hand(trajectory: Trajectory) -> Iterator[Suspicion]:
         if written and nothing_moves and len(steps) > thresholds.AGAIN_AND_AGAIN and _matters(last, written):
             detail = f"This line assigns to them, and in {len(steps)} steps with a gradient their values never changed."
             message = f"the update leaves {names_of(written)} unchanged"
-            found = _suspicion("no_move", message, detail, last, written[0].written_at, written)
+            found = of_an_update("no_move", message, detail, last, written[0].written_at, written)
             found.waits = True
             yield found
 
@@ -134,15 +125,14 @@ def _zeros_with_momentum(
     """Zeros do not skip a step: the momentum of the earlier gradients goes on moving the weights."""
     had_gradient: set[Weight] = set()
     coasting: list[tuple[UpdateSample, StepSample, list[Weight]]] = []
-    if optimizer.stateful:
-        for update in updates:
-            zeroed = [
-                w for w, norm in update.given_norms.items() if norm == 0 and w in update.moved and w in had_gradient
-            ]
-            had_gradient.update(weight for weight, norm in update.given_norms.items() if norm > 0)
-            step = trajectory.step_before(update) if zeroed else None
-            if step and math.isfinite(step.norm) and (zeroed := [w for w in zeroed if step.norms.get(w, 0) > 0]):
-                coasting.append((update, step, zeroed))
+    if not optimizer.stateful:
+        return
+    for update in updates:
+        zeroed = [w for w, norm in update.given_norms.items() if norm == 0 and w in update.moved and w in had_gradient]
+        had_gradient.update(weight for weight, norm in update.given_norms.items() if norm > 0)
+        step = trajectory.step_before(update) if zeroed else None
+        if step and math.isfinite(step.norm) and (zeroed := [w for w in zeroed if step.norms.get(w, 0) > 0]):
+            coasting.append((update, step, zeroed))
     if len(coasting) >= thresholds.AGAIN_AND_AGAIN:
         update, step, zeroed = coasting[-1]
         detail = (
@@ -150,7 +140,7 @@ def _zeros_with_momentum(
             "Its momentum moved them all the same."
         )
         message = f"zeros are given to an optimizer with momentum, which still moves {names_of(zeroed)}"
-        found = _suspicion("zeros_with_momentum", message, detail, step, update.record.site, zeroed)
+        found = of_an_update("zeros_with_momentum", message, detail, step, update.record.site, zeroed)
         # Dropping the gradient of some layers may be a regulariser.
         found.evidence.meant = any(norm > 0 for norm in update.given_norms.values())
         yield found

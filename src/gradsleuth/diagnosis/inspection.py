@@ -84,14 +84,13 @@ def _trace_the_graph_instead(inspected: Inspected) -> None:
         if seen.executed not in ("eager", "session"):  # Those are traced as they are written.
             by_call[seen.call].append(seen.id)
     ends = list(dict.fromkeys(at for ids in by_call.values() for at in (ids[0], ids[-1])))
-    if ends:
-        for at, result in inspected.tracer.all_compiled(Inspect(ends), ends).items():
-            op_by_op = inspected.results[at]
-            if isinstance(result, Failed):
-                result = Failed(
-                    f"op by op the step gives another gradient, and its graph was not traced: {result.reason}"
-                )
-            elif not isinstance(op_by_op, Failed):
-                result.value.evidence = result.value.evidence or op_by_op.value.evidence
-                result.losses, result.ops, result.broadcasts = op_by_op.losses, op_by_op.ops, op_by_op.broadcasts
-            inspected.results[at] = result
+    if not ends:
+        return
+    for at, result in inspected.tracer.all_compiled(Inspect(ends), ends).items():
+        op_by_op = inspected.results[at]
+        if isinstance(result, Failed):
+            result = Failed(f"op by op the step gives another gradient, and its graph was not traced: {result.reason}")
+        elif not isinstance(op_by_op, Failed):
+            result.value.evidence = result.value.evidence or op_by_op.value.evidence
+            result.losses, result.ops, result.broadcasts = op_by_op.losses, op_by_op.ops, op_by_op.broadcasts
+        inspected.results[at] = result

@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
+import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from gradsleuth.analysis.trajectory import Lookup
+from gradsleuth.analysis.trajectory import Lookup, Trajectory
 from gradsleuth.config.axes import AXES
 from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.compare.runs import Contrast, contrast
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
-from gradsleuth.records import Limits, Script, Setting, Site, digest_of, to_tagged
+from gradsleuth.records import MORE_STEPS, Limits, Script, Setting, Site, digest_of, to_tagged
 from gradsleuth.records.evidence import Trace
 from gradsleuth.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
 from gradsleuth.results.findings import Agreement, Comparison, Learning, OracleResult
@@ -88,6 +89,8 @@ class Subject:
         self.groups = {key: Group(rows) for key, rows in grouped.items()}
         self._ask = ask
         self._contrasts: dict[tuple[str, str, bool], Contrast] = {}
+        self._trajectories: dict[str, Trajectory] = {}
+        self._lock = threading.Lock()
 
     @functools.cached_property
     def calls(self) -> dict[str, Site | None]:
@@ -153,6 +156,13 @@ class Subject:
         launch = dataclasses.replace(launch, **how)
         asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})
         return self._ask(Order(digest_of(row.planned.key, code.experiments(), asked, attempt), launch))
+
+    def trajectory_of(self, row: Row) -> Trajectory:
+        """Several symptoms read it side by side, and its samples are loaded once."""
+        with self._lock:
+            if row.id not in self._trajectories:
+                self._trajectories[row.id] = Trajectory(row.run, self.values, cut_short=MORE_STEPS in row.run.noticed)
+            return self._trajectories[row.id]
 
     def contrast(self, baseline: Row, other: Row) -> Contrast:
         key = baseline.digest, other.digest, baseline.planned.window == other.planned.window

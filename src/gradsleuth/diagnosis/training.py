@@ -15,7 +15,7 @@ from gradsleuth.analysis.trajectory import Trajectory
 from gradsleuth.diagnosis import wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import MORE_STEPS, key_of
+from gradsleuth.records import key_of
 from gradsleuth.records.base import StepId
 from gradsleuth.records.experiments import Failed, Lost, Remedy, Rerun
 from gradsleuth.results.distance import finite_or_none
@@ -85,10 +85,9 @@ class Training:
 
     @functools.cached_property
     def trajectory(self) -> Trajectory | Failed:
-        run = self.row.run
-        if run.inventory is None or not self.row.is_whole:
+        if self.row.run.inventory is None or not self.row.is_whole:
             return self.rerun()
-        recorded = Trajectory(run, self._subject.values, cut_short=MORE_STEPS in run.noticed)
+        recorded = self._subject.trajectory_of(self.row)
         return recorded if recorded.is_whole else Failed("stored samples are missing; `--fresh` makes them again")
 
     @property

@@ -14,7 +14,7 @@ import numpy as np
 Array = Any  # NumPy's own annotations need a newer Python than the probe may have.
 
 WEIGHT_SAMPLE = 1024
-_SMALL_SAMPLE = 256
+SMALL_SAMPLE = 256
 _ELEMENTS_PER_OBSERVATION = 2**20
 _LARGEST_DENSE = 2**25
 
@@ -64,7 +64,7 @@ def sample(array: Array, limit: int) -> Array:
 
 def small_sample(array: Array) -> Array:
     """As a trajectory keeps it: a real copy, so that the whole array can be freed."""
-    taken = np.array(computable(sample(np.asarray(array), _SMALL_SAMPLE)))
+    taken = np.array(computable(sample(np.asarray(array), SMALL_SAMPLE)))
     return taken.view(taken.real.dtype) if taken.dtype.kind == "c" else taken
 
 

@@ -129,7 +129,7 @@ def step_distance(first: Observation, second: Observation) -> float:
 
 def _last_bit(pair: StepPair, match: Match) -> float:
     parts = pair.old.parts(match.old) + pair.new.parts(match.new)
-    return max(thresholds.LAST_BIT.get(part.dtype, thresholds.LAST_BIT["float32"]) for part in parts)
+    return max(thresholds.last_bit(part.dtype) for part in parts)
 
 
 def _surely_rounding(pair: StepPair) -> float:

@@ -43,27 +43,28 @@ def _without_its_gradient(subject: Subject, training: Training) -> Suspicion | N
     """Runs the script with every gradient negated. An update that stays as it was cannot come from the gradient."""
     plain, negated = training.baseline, training.rerun(Remedy("scale_gradients", -1.0))
     recorded = training.trajectory if isinstance(plain, Failed) else plain
-    if not isinstance(recorded, Failed):
-        for found in moves.unexplained(recorded):
-            suspicion = _described(found)
-            evidence = suspicion.evidence
-            failure = next((one.reason for one in (plain, negated) if isinstance(one, Failed)), "")
-            twins = [] if isinstance(negated, Failed) else moves.moves_of(negated, found.move.step.seen.call)
-            effect = "unknown" if failure else moves.effect_of_negation(found.move, found.what, twins)
-            if effect == "unknown" and found.throughout and not failure:
-                effect = moves.effect_of_negation(found.first, found.what, twins)
-            if effect == "follows":  # The rest is noise, or a rule that we do not know.
-                continue
-            if effect == "unknown":
-                evidence.unconfirmed = (
-                    f"a run with the gradient negated did not show why{f' ({failure})' if failure else ''}"
-                )
-            elif effect == "scrambled":
-                evidence.detail += " It changes with the gradient, but not entry by entry."
-            else:
-                evidence.detail += " With every gradient negated, the update stays the same."
-                _name_the_op(evidence, Tracer(subject, training.row))
-            return suspicion
+    if isinstance(recorded, Failed):
+        return None
+    for found in moves.unexplained(recorded):
+        suspicion = _described(found)
+        evidence = suspicion.evidence
+        failure = next((one.reason for one in (plain, negated) if isinstance(one, Failed)), "")
+        twins = [] if isinstance(negated, Failed) else moves.moves_of(negated, found.move.step.seen.call)
+        effect = "unknown" if failure else moves.effect_of_negation(found.move, found.what, twins)
+        if effect == "unknown" and found.throughout and not failure:
+            effect = moves.effect_of_negation(found.first, found.what, twins)
+        if effect == "follows":  # The rest is noise, or a rule that we do not know.
+            continue
+        if effect == "unknown":
+            evidence.unconfirmed = (
+                f"a run with the gradient negated did not show why{f' ({failure})' if failure else ''}"
+            )
+        elif effect == "scrambled":
+            evidence.detail += " It changes with the gradient, but not entry by entry."
+        else:
+            evidence.detail += " With every gradient negated, the update stays the same."
+            _name_the_op(evidence, Tracer(subject, training.row))
+        return suspicion
     return None
 
 
