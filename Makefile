@@ -50,3 +50,4 @@ screenshot: run
 
 pins: env
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --no-header --no-annotate --universal --python-version 3.11 -o requirements/dev.txt
+	grep '^numpy==' requirements/dev.txt | $(BIN)/uv pip compile --quiet requirements/programs.in --override /dev/stdin --no-header --no-annotate --python-version 3.11 -o requirements/programs.txt

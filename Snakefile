@@ -19,6 +19,7 @@ include: "workflow/rules/report.smk"
 
 onstart:
     ending.refuse_unless_accepted(study)
+    snakemake_jobs.outlast_a_busy_cluster(workflow)
 
 
 onsuccess:

@@ -1,10 +1,10 @@
-"""`make bench`, or `make bench ONLY="oracle steps"`. Prints the table in docs/performance.md."""
+"""`make bench`, or `make bench ONLY="oracle steps"`. Prints the figures of docs/performance.md."""
 
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import mutation, safety, scale, speed, training
+from benchmarks import late, mutation, patches, real, safety, scale, speed, training
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -12,12 +12,17 @@ BENCHMARKS = {
         speed.throughput,
         speed.latency,
         training.programs,
+        real.real,
+        real.planted,
+        late.watching,
+        late.search,
         speed.oracle,
         speed.steps,
         speed.memory,
         scale.aggregation,
         scale.planning,
         mutation.mutation,
+        patches.patches,
         safety.confinement,
         safety.memmap,
         safety.large_project,

@@ -11,7 +11,7 @@ from typing import Any
 
 from gradsleuth.config.axes import AXES
 from gradsleuth.config.schema import Config
-from gradsleuth.records import Script, to_tagged
+from gradsleuth.records import Limits, Script, to_tagged
 from gradsleuth.records.experiments import Examine, Launch
 from gradsleuth.records.journal import Journal
 from gradsleuth.runner.forks import journal
@@ -44,6 +44,7 @@ class Cost:
     megabytes: float  # The peak of the largest process.
     output: str
     cpu_seconds: float  # Of all its processes.
+    status: int
 
 
 def tool(name: str) -> Path:
@@ -59,7 +60,8 @@ def measure(*words: object, cwd: Path, statuses: tuple[int, ...] = (0,)) -> Cost
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in statuses:
         sys.exit(f"{words} exited with {process.returncode}:\n{log.read_text()[-2000:]}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024, log.read_text(), usage.ru_utime + usage.ru_stime)
+    seconds, cpu_seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    return Cost(seconds, usage.ru_maxrss / 1024, log.read_text(), cpu_seconds, process.returncode)
 
 
 def size_in_megabytes(folder: Path) -> float:
@@ -73,10 +75,14 @@ def check(folder: Path, script: Path, config: dict[str, Any] | None, *options: s
     return measure(tool("gradsleuth"), "check", script, "--out", out, *options, cwd=folder, statuses=(0, 1))
 
 
-def probe(folder: Path, script: Path, examine: Examine | None = None) -> tuple[Cost, Journal]:
+def probe(
+    folder: Path, script: Path, examine: Examine | None = None, limits: Limits | None = None
+) -> tuple[Cost, Journal]:
     """One cold run, traced if there is something to examine."""
     folder.mkdir()
     setting = {name: axis.untouched for name, axis in AXES.items()}
     source = Script("bench", str(script), script.name, [], "", [], {script.name: script.read_text()})
-    (folder / "launch.json").write_text(to_tagged(Launch(source, setting, Config().limits, experiment=examine)))
+    (folder / "launch.json").write_text(
+        to_tagged(Launch(source, setting, limits or Config().limits, experiment=examine))
+    )
     return measure(sys.executable, LAUNCHER, "cold", folder, cwd=folder), journal.read(folder)

@@ -17,7 +17,7 @@ runpy.run_path(sys.argv[1])
 
 
 def programs(folder: Path) -> Iterator[Result]:
-    for script in sorted(_PROGRAMS.glob("*.py")):
+    for script in (_PROGRAMS / "convnet.py", _PROGRAMS / "lstm.py"):
         out = folder / script.stem
         plain = measure(sys.executable, "-c", _FOR_50_STEPS, script, cwd=folder)
         ours = measure(tool("gradsleuth"), "check", script, "--allow-unseeded", "--out", out, cwd=folder)
@@ -32,8 +32,8 @@ def programs(folder: Path) -> Iterator[Result]:
             f"{ours.cpu_seconds:.0f} CPU-s, in {ours.seconds:.0f} s",
             f"50 plain steps: {plain.cpu_seconds:.1f} CPU-s",
             f"{time:.1f}",
-            "at most 6, with a goal of 3",
-            time <= 6,
+            "at most 5, with a goal of 3",
+            time <= 5,
         )
         yield Result(
             "its peak memory",

@@ -1,7 +1,8 @@
-"""A private one-node SLURM on the loopback interface, with `cpu` and `gpu` partitions and two dummy GPUs."""
+"""A private one-node SLURM on the loopback interface, with two dummy GPUs. `urgent` preempts the other partitions."""
 
 import contextlib
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -29,19 +30,43 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
-MinJobAge=3600
+MinJobAge={memory}
 KillWait=5
 ReturnToService=2
 GresTypes=gpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:first:1,gpu:v100-32gb:1 Features=fast,new
 PartitionName=cpu Nodes={host} Default=YES MaxTime=60 State=UP
 PartitionName=gpu Nodes={host} State=UP
+PartitionName=urgent Nodes={host} PriorityTier=10 State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+"""
+_ACCOUNTING = """\
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePort={port}
+AccountingStoragePass={home}/munge.socket
+AccountingStorageEnforce=limits,qos
+"""
+_DATABASE_DAEMON = """\
+AuthInfo=socket={home}/munge.socket
+CommunicationParameters=NoInAddrAny
+DbdHost=localhost
+DbdAddr=127.0.0.1
+DbdPort={port}
+SlurmUser=root
+PidFile={home}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StoragePort={database_port}
+StorageUser=slurm
+StoragePass={password}
 """
 
 
-def available():
+def available(*more):
     return os.geteuid() == 0 and all(
-        shutil.which(name, path=SEARCHED) for name in ("slurmctld", "slurmd", "sbatch", "munged")
+        shutil.which(name, path=SEARCHED) for name in ("slurmctld", "slurmd", "sbatch", "munged", *more)
     )
 
 
@@ -75,8 +100,26 @@ class Cluster:
         ]
 
 
+def _start_accounting(cluster, home, start):
+    values = {"home": home, "port": _free_port(), "database_port": _free_port(), "password": secrets.token_hex(12)}
+    own = "--no-defaults", "--user=root", f"--datadir={home}/database", "--innodb-log-file-size=16M"
+    cluster.ask("mariadb-install-db", *own)
+    start(
+        "mariadbd", *own, f"--socket={home}/db.socket", "--bind-address=127.0.0.1", f"--port={values['database_port']}"
+    )
+    grant = f"grant all on slurm_acct_db.* to slurm@'127.0.0.1' identified by '{values['password']}'; select 1"
+    wait_until(lambda: cluster.ask("mariadb", "--no-defaults", "-S", f"{home}/db.socket", "-e", grant))
+    (home / "slurmdbd.conf").touch(0o600)
+    (home / "slurmdbd.conf").write_text(_DATABASE_DAEMON.format(**values))
+    with (home / "slurm.conf").open("a") as config:
+        config.write(_ACCOUNTING.format(**values))
+    start("slurmdbd", "-D")
+    wait_until(lambda: cluster.ask("sacctmgr", "-n", "list", "qos"))
+
+
 @contextlib.contextmanager
-def running():
+def running(accounting=False, memory=3600):
+    """Limits need `accounting`. `memory` is the seconds for which SLURM knows a job that has ended."""
     # munged needs a short socket path, under folders that everyone may enter.
     with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name, contextlib.ExitStack() as daemons:
         home = Path(name)
@@ -85,7 +128,12 @@ def running():
         for folder in ("bin", "state", "spool"):
             (home / folder).mkdir()
         (home / "slurm.conf").write_text(
-            _CONFIG.format(host=socket.gethostname().partition(".")[0], home=home, ports=[_free_port(), _free_port()])
+            _CONFIG.format(
+                host=socket.gethostname().partition(".")[0],
+                home=home,
+                ports=[_free_port(), _free_port()],
+                memory=memory,
+            )
         )
         # SLURM sets CUDA_VISIBLE_DEVICES only for character devices.
         (home / "gpu0").symlink_to("/dev/null")
@@ -115,6 +163,8 @@ def running():
         }
         start("munged", "--foreground", *(f"--{option}={home}/{file}" for option, file in files.items()))
         wait_until((home / "munge.socket").exists)
+        if accounting:
+            _start_accounting(cluster, home, start)
         start("slurmctld", "-D")
         wait_until(lambda: "UP" in cluster.ask("scontrol", "ping"))
         start("slurmd", "-D")

@@ -26,7 +26,8 @@ SNAKEMAKE = str(Path(sys.executable).with_name("snakemake"))
 
 # The smallest study: two forks as written, and the cold control.
 MINIMAL = "matrix: {seed: none, device: cpu, mode: as_written, determinism: off, threads: default}\n"
-NO_CONTROL = "cold_control: off\n"  # A control costs an import of TensorFlow for each script.
+NO_PATCHES = "patches: off\n"  # They have tests of their own.
+NO_CONTROL = "cold_control: off\n" + NO_PATCHES  # A control costs an import of TensorFlow for each script.
 
 SQUARE = """
 import tensorflow as tf

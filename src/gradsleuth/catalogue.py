@@ -18,6 +18,7 @@ class Symptom(BaseModel):
     advice: dict[str, str]
     advice_if: dict[str, list[Conditional]] = {}
     other_causes: list[str] = []
+    why_no_patch: dict[str, str] = {}
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -30,4 +31,5 @@ class Symptom(BaseModel):
 
 
 _TEXT = resources.files("gradsleuth").joinpath("advice.yaml").read_text(encoding="utf-8")
-SYMPTOMS = {name: Symptom(**entry) for name, entry in yaml.load(_TEXT, yaml.BaseLoader).items()}
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+SYMPTOMS = {name: Symptom(**entry) for name, entry in yaml.load(_TEXT, _Loader).items()}

@@ -10,7 +10,7 @@ from gradsleuth import in_process
 from gradsleuth.aggregation import coverage, verdict
 from gradsleuth.backends.tensorflow.capture.request import named
 from gradsleuth.backends.tensorflow.compat import tensors
-from gradsleuth.diagnosis import diagnose
+from gradsleuth.diagnosis import diagnose, silencing
 from gradsleuth.report.terminal import as_text
 
 __all__ = ["assert_gradients"]
@@ -35,7 +35,7 @@ def assert_gradients(
     subject = in_process.subject_of(lambda: _differentiate(function, inputs, listed, order))
     parts = [diagnose.look_for(name, subject) for name in _SYMPTOMS]
     findings = verdict.merged([finding for part in parts for finding in part.findings])
-    faults = [f for f in findings if f.severity == "fault" and not verdict.is_ignored(f, subject.script, [])]
+    faults = [f for f in findings if f.severity == "fault" and not silencing.is_ignored(f, subject.script, [])]
     for fault in faults:
         verdict.place(fault, subject.script)
     if faults:

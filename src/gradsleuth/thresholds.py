@@ -82,6 +82,28 @@ STANDARD_ERRORS = 3
 FLAT = 0.002  # Of the loss. A smaller change over all the observed steps is none.
 STEPS_FOR_A_TREND = 10
 
+# Learning. A model's skill is the part of the way from the best constant prediction's loss to a perfect one's.
+
+STEPS_TO_JUDGE_LEARNING = 15  # Few models learn anything in less.
+JUDGED_STEPS = 5  # The last ones. One small batch may beat a constant by luck.
+CLEARLY_LEARNS = 0.25  # Of the loss with the mean prediction. A little less can be had by rote.
+LARGE_STEP = 300  # Ops. Up to here the search takes a few seconds.
+EXAMPLES_OF_A_LARGE_STEP = 640  # So many are captured, since tracing each of its steps is costly too.
+SOME_SKILL, LEARNS, HAS_LEARNED = 0.05, 0.15, 0.75  # Random labels stay below the first on held-out examples.
+CURE_FACTOR = 3  # A substitution must bring so many times the skill, or it has only sped things up.
+METRIC_IMPROVES = 0.2  # Absolute, of an accuracy from its first epoch to its last.
+EXAMPLES_TO_HOLD_OUT = 48  # A quarter of fewer would judge nothing.
+PREDICTABLE, LUCK_IN_EXAMPLES = 0.03, 10  # The reference learner must explain this part, and 10 / n more.
+SIGNAL_KEPT = 0.3  # Random layers keep more than this of what the reference learner can predict.
+AGREES = 0.3  # A correlation of predictions and labels that one batch does not give by chance.
+NO_ROOM = 0.05  # Of what a wrong prediction costs. A loss that pays less for a right one rewards a constant.
+BAD_SCALE = 30  # Inputs so far from a deviation of 1 are worth standardising.
+ODD_INITIALISER = 6  # Times Glorot's deviation, either way. He's is within 2.
+REFERENCE_RATES, REFERENCE_STEPS = (1e-2, 1e-3), 300  # Of Adam.
+TOO_SLOW = 20_000  # Steps that a script would need to come as far. Fine-tuning at 1e-5 needs about 10,000.
+WASTED_PATH = 5  # Weights that have travelled so many times as far as the reference's have had their chance.
+SECONDS_FOR_STAGES = 60  # Of CPU.
+
 # Explosions, as factors of the first loss.
 
 EXPLODES = 1e3  # A spike after a warm-up is of one or two orders.
@@ -97,6 +119,14 @@ CLIP_MARGIN = 0.01  # Absolute. A clip this near 0 and 1 guards a logarithm, and
 SHARE_OUTSIDE = 0.1  # Fewer values outside a range are noise or outliers.
 OUT_OF_REACH = 0.25  # Of the targets' variance. A tanh loses 0.15 of standardised targets, and still learns them.
 
+# Masks, examples and replicas.
+
+REPLAY_ULPS = 16  # A graph may round an op otherwise than its replay does.
+LEAKS = 1e-3  # Of a gradient, or of a prediction's move. What cancels in float32 leaves less.
+SAME_WEIGHT = 1e-3  # Two products of a few float32 factors, one of which may be fitted to an update.
+NEAR_A_POWER = 0.2  # Of the number of replicas. Other masks and unequal shards blur a term's weight.
+UNEQUAL_PARTS = 1.1  # A batch that does not divide evenly leaves parts that differ by less.
+
 # Comparing programs.
 SAME_POINT = 1e-5  # Steps inside one compiled call cannot be given their weights, and drift this far.
 SAME_TENSOR = 1e-5  # Two ways to compute one float32 tensor, from equal inputs.
@@ -106,6 +136,11 @@ FAR = 0.01  # No longer rounding, for a variable whose own gradient is not lost 
 UNRELATED = 0.95  # Two moves that are further apart are no two updates for one gradient.
 MOVES_APART = 2  # Two readings of one moving statistic may lie a step apart.
 OTHER_SCALE = 1.5  # Two draws from one initialiser differ less in size.
+
+# Trying patches.
+SAME_LOSS = 1e-3  # A stable form rounds otherwise, and a guard of 1e-7 under a root adds 3e-4.
+SAME_HALF_LOSS = 2e-2  # In float16 or bfloat16.
+LEARNS_WORSE = 0.25  # The part of its fall that a loss may lack after an edit that changes its gradient.
 
 # Comparing runs.
 LAST_BIT = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}

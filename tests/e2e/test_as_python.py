@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import jobs
-from tests.support import SQUARE, check, command, notebook_of, write, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, SQUARE, check, command, notebook_of, write, write_scenario
 
 SCRIPTS = {
     "globals": "print(sorted(globals()), __file__, __spec__, __package__, type(__loader__).__name__)",
@@ -93,7 +93,7 @@ def test_late_gradients_are_seen_and_an_odd_error_blocks_no_report(tmp_path):
         "latin": SQUARE + "import os\nraise ValueError('cannot read ' + os.fsdecode(b'caf\\xe9.png'))",
     }
     write_scenario(tmp_path / "s", scripts)
-    results = check(tmp_path, "s")
+    results = check(tmp_path, "s", config=MINIMAL + NO_CONTROL)
     for variant in ("executor", "at_exit"):
         assert results.faults(variant) == [("none_gradient", "no_op_gradient", 13)]
     assert "cannot read caf?.png" in results.script("latin")["reason"]

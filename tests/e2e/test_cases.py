@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from benchmarks import twins
 from tests.support import CASES, MINIMAL, NO_CONTROL, check, write_scenario
 
 EXPECTED = {
@@ -25,9 +26,9 @@ FIXED = [
 FAULTY = [name for name, case in EXPECTED.items() if case["symptoms"]]
 UNCHECKED = [name for name, case in EXPECTED.items() if "unchecked" in case]
 HEALTHY = [name for name in [*EXPECTED, *FIXED] if name not in FAULTY + UNCHECKED]
-LARGE = ("models/resnet", "models/transformer", "models/wgan_gp")
+LARGE = ("models/resnet", "models/vae", "models/transformer", "models/wgan_gp", "models/lstm_planted")
 # All get the default check. A cold control costs each script an import, so only those that need it have one.
-CONFIGS = {"cold": None, "once": MINIMAL + NO_CONTROL + "repeats: 1\n"}
+CONFIGS = {"cold": None, "reported": "cold_control: off\n", "once": MINIMAL + NO_CONTROL + "repeats: 1\n"}
 SPAWNS = "coverage/spawned_worker"  # The one exception, because each of its runs imports TensorFlow again.
 
 
@@ -46,8 +47,11 @@ def pytest_generate_tests(metafunc):
     for row in rows:
         values = row if isinstance(row, tuple) else (row,)
         marks = [pytest.mark.xdist_group(f"cases_{group_of(values[0])}")]
-        if values[0].startswith(LARGE):
+        case = EXPECTED.get(values[0], {})
+        if values[0].startswith(LARGE) or case.get("large"):
             marks.append(pytest.mark.large)
+        if "missed" in case:
+            marks.append(pytest.mark.xfail(reason=case["missed"], strict=True))
         parameters.append(pytest.param(*values, marks=marks))
     metafunc.parametrize(arguments, parameters)
 
@@ -87,6 +91,30 @@ def test_one_fault_at_its_line(results, variant, name):
     (finding,) = results.findings(variant, severity="fault") or notes
     assert finding["symptom"] in case["symptoms"] and finding["line"] in case["lines"]
     assert finding["cause"] == case["cause"]
+
+
+WITH_A_TWIN = [name for name in FAULTY if name.startswith("reported/")]
+NO_EDIT_FITS = ("reported/c01", "reported/c08")  # Their twins use another algorithm, and other inputs.
+ANOTHER_CURE = ("reported/c03",)  # Its twin rescales the targets.
+
+
+@pytest.fixture(scope="module")
+def plain_python():
+    with twins.PlainPython() as python:
+        yield python
+
+
+@pytest.mark.cases("name", WITH_A_TWIN)
+def test_a_patched_script_prints_what_its_fixed_twin_does(results, variant, name, plain_python, tmp_path):
+    (finding,) = results.findings(variant, severity="fault")
+    if name in NO_EDIT_FITS:
+        assert finding["patch"] is None and finding["why_no_patch"]
+        return
+    twins.apply(results.folder, finding, results.folder.parent, tmp_path / "copy")
+    patched, twin = map(
+        plain_python.printed_by, (tmp_path / "copy" / "s" / f"{variant}.py", CASES / f"{name}_fixed.py")
+    )
+    assert twins.likeness(patched, twin) == ("sound" if name in ANOTHER_CURE else "equal"), (patched, twin)
 
 
 @pytest.mark.cases("name", HEALTHY)
@@ -135,6 +163,23 @@ def test_the_fixed_twin_has_the_right_value(results, variant, name):
 def test_cures_are_tried(results, variant, cures):
     (finding,) = results.findings(variant, severity="fault")
     assert {cure["setting"] for cure in finding["cures"] if cure["worked"]} == cures
+
+
+@pytest.mark.cases("name", ["reported/c22"])
+def test_set_order_shows_through_the_cold_runs(results, variant):
+    assert len(set(results.rows(variant, seed="0", mode="as_written", threads="default", start="fork").digest)) == 1
+    (finding,) = results.findings(variant, severity="fault")
+    assert (finding["cause"], [cure["worked"] for cure in finding["cures"]]) == ("hash_order", [True])
+
+
+@pytest.mark.cases("name", ["learning/decay_per_step"])
+def test_the_page_plots_the_loss_under_each_substitution(results, variant):
+    (finding,) = results.findings(variant, severity="fault")
+    labels = [curve["label"] for curve in finding["curves"]]
+    assert labels[:2] == ["the script, unchanged", "with plain Adam"] and finding["curves"][-1]["cures"]
+    page = (results.folder / "report.html").read_text()
+    assert "Which change makes the model learn?" in page and all(f">{label}</text>" in page for label in labels)
+    assert [loop["verdict"] for loop in results.script(variant)["learning"]] == ["flat"]
 
 
 @pytest.mark.cases("name", ["reported/c04"])

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
 import pytest
 
-from tests.support import GRADSLEUTH, MINIMAL, NO_CONTROL, SQUARE, Results, check, write, write_scenario
+from tests.support import GRADSLEUTH, MINIMAL, NO_CONTROL, NO_PATCHES, SQUARE, Results, check, write, write_scenario
 
 LOOP = """
 import os
@@ -39,42 +40,63 @@ def results(tmp_path_factory):
     counted = f"{SEEDED}; open({str(place / 'count' / 'runs')!r}, 'a').write('.')"
     scripts = {
         "dropout": loop(counted, "tf.nn.dropout(w * x, 0.3) + 0.1 * tf.random.normal([3])"),
-        "seeds_nothing": loop(before="x += np.float32(np.random.rand(3))"),
+        "seeds_nothing": loop("seen = set()", before="x += np.float32(np.random.rand(3)); seen.add(n)"),
+        "seeds_late": loop(before="x += np.float32(np.random.rand(3)); n == 20 and tf.random.set_seed(1)"),
+        "stateless": loop(SEEDED, "tf.nn.experimental.stateless_dropout(w * x, 0.3, [1, 2])"),
+        "stateless_normal": loop(SEEDED, "w * x + tf.random.stateless_normal([3], [1, 2])"),
         "late_draw": loop(SEEDED, before="x += np.float32(np.random.rand(3) if n > 20 else 0)"),
         "late_state": loop(SEEDED, "scale * tf.nn.dropout(w * x, 0.3)", "scale = 0.5 if n > 20 else 1.0"),
     }
     write_scenario(place / "s", scripts)
-    return check(place, "s", "--allow-unseeded", config=f"writable: {place / 'count'}")
+    return check(place, "s", "--allow-unseeded", config=f"{NO_PATCHES}writable: {place / 'count'}")
 
 
 @pytest.mark.slow
-def test_a_healthy_script_runs_at_most_twelve_times(results):
+def test_a_healthy_script_runs_at_most_ten_times(results):
     assert (results.faults("dropout"), results.script("dropout")["status"]) == ([], "checked")
-    assert len((results.folder.parent / "count" / "runs").read_text()) <= 12
+    assert len((results.folder.parent / "count" / "runs").read_text()) <= 10
     rows = results.rows("dropout")
-    # It draws inside a function, so the oracle needs a second whole run, at equal draws.
-    assert sorted(rows.observations.astype(int)) == [3] * (len(rows) - 2) + [50, 50]
+    # It draws inside a function, so the oracle needs a second whole run, at equal draws. A third watches.
+    assert sorted(rows.observations.astype(int)) == [3] * (len(rows) - 3) + [50, 50, 50]
 
 
 @pytest.mark.slow
 def test_the_ledger_says_what_each_setting_covered(results):
     script = results.script("dropout")
     covered = {entry["reason"] for entry in script["ledger"] if entry["what"] == "settings"}
-    assert {"mode=xla: steps 1 to 3 in 1 run, at equal draws", "threads=1: steps 1 to 3 in 1 run"} <= covered
-    assert any(reason.startswith("as written: steps 1 to 50 in 1 run") for reason in covered)
+    assert {
+        "mode=xla: steps 1 to 3 in 1 run, with the same random numbers",
+        "threads=1: steps 1 to 3 in 1 run",
+    } <= covered
+    assert any(reason.startswith("script unchanged: steps 1 to 50 in 1 run") for reason in covered)
     assert any("mode=session" in line and "--thorough" in line for line in script["not_tested"])
 
 
 @pytest.mark.slow
 def test_modes_are_compared_at_equal_draws(results):
     verdicts = {c["value"]: c["verdict"] for c in results.script("dropout")["comparisons"] if c["axis"] == "mode"}
-    assert verdicts.keys() == {"eager", "graph", "xla"} and set(verdicts.values()) <= {"identical", "rounding"}
+    assert verdicts.keys() == {"eager", "xla"} and set(verdicts.values()) <= {"identical", "rounding"}
+    assert not any("mode=graph" in line for line in results.script("dropout")["not_tested"])  # It is one as written.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "baselines"), [("stateless", 0), ("stateless_normal", 1)])
+def test_a_baseline_at_equal_draws_runs_only_if_they_are_not_the_scripts_own(results, variant, baselines):
+    assert list(results.rows(variant, mode="as_written").draws).count("equal") == baselines
+    verdicts = {c["value"]: c["verdict"] for c in results.script(variant)["comparisons"] if c["axis"] == "mode"}
+    assert verdicts.keys() == {"eager", "xla"} and set(verdicts.values()) <= {"identical", "rounding"}
+
+
+@pytest.mark.slow
+def test_a_set_of_integers_costs_no_cold_run(results):
+    assert set(results.runs.start) == {"fork"}
 
 
 @pytest.mark.slow
 def test_only_a_script_that_seeds_nothing_is_excused(results):
-    (note,) = results.findings("seeds_nothing", symptom="run_to_run")
-    assert (note["severity"], note["cause"], results.faults("seeds_nothing")) == ("note", "unseeded", [])
+    assert (results.faults("seeds_nothing"), results.script("seeds_nothing")["status"]) == ([], "checked")
+    assert set(results.rows("seeds_nothing").seed) == {"0"}
+    assert results.faults("seeds_late") == [("run_to_run", "unseeded", 13)]
     assert results.faults("late_draw") == [("run_to_run", "unseeded", 13)]
 
 
@@ -86,6 +108,11 @@ def test_python_state_that_freezes_after_the_brief_runs_is_found(results):
 @pytest.mark.slow
 def test_the_first_fault_is_printed_before_the_summary(results):
     assert results.process.stdout.startswith("first fault  ") and results.process.stdout.count("first fault") == 1
+
+
+@pytest.mark.slow
+def test_a_log_gets_the_stage_and_the_time_left(results):
+    assert re.search(r"(?m)^\[0:\d\d:\d\d\] [A-Z][a-z ]+, about \d:\d\d:\d\d left$", results.process.stderr)
 
 
 @pytest.mark.slow
@@ -119,7 +146,10 @@ def test_until_end_diagnoses_the_first_bad_step(tmp_path):
     write_scenario(tmp_path / "s", scripts)
     results = check(tmp_path, "s", "--until-end", config=MINIMAL + NO_CONTROL)
     assert (results.faults("healthy"), results.script("healthy")["status"]) == ([], "checked")
-    assert "Watched 150 steps for None, NaN and explosion." in results.script("healthy")["coverage"]
+    assert (
+        "Watched 150 steps for None, NaN, exploding gradients and new branches."
+        in results.script("healthy")["coverage"]
+    )
     (nan,) = results.findings("nan", severity="fault")
     assert (nan["op"], nan["line"], "from step 120" in nan["message"]) == ("Sqrt", 9, True)
     assert [symptom for symptom, _, _ in results.faults("explodes")] == ["exploding_gradient"]
@@ -164,8 +194,7 @@ def test_a_budget_that_runs_out_is_no_all_clear(tmp_path):
 
 @pytest.mark.slow
 def test_a_slow_start_is_waited_for_once(tmp_path):
-    """A script that orders a set would get four control runs."""
-    write(tmp_path, {"train.py": "import time\nnames = list(set('ab'))\ntime.sleep(600)" + SQUARE})
+    write(tmp_path, {"train.py": "import time\ntime.sleep(600)" + SQUARE})
     results = check(tmp_path, "train.py", config="timeout: 1")
     assert (results.process.returncode, results.stored_runs()) == (3, 1)
     (gap,) = results.script("train")["unchecked"]

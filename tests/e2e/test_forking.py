@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support import check, write_scenario
+from tests.support import NO_PATCHES, check, write_scenario
 
 SCRIPT = """
 {before}
@@ -23,7 +23,6 @@ UNSEEDED = {
     "with_keras": ("", "import keras", "keras.initializers.GlorotUniform()((3, 3))"),
 }
 OTHERS = {
-    "set_order": ("", "", "np.float32([ord(c) ** 0.5 * i for i, c in enumerate(set('abcdefghijkl'))])"),
     "seeded_early": ("import random; random.seed(5)", "", "random.random()"),
     "own_flags": (
         "import os; os.environ.update(TF_ENABLE_ONEDNN_OPTS='0', TF_USE_LEGACY_KERAS='1')",
@@ -39,7 +38,7 @@ def results(tmp_path_factory):
     scripts = {name: SCRIPT.format(before=b, after=a, value=v) for name, (b, a, v) in (UNSEEDED | OTHERS).items()}
     write_scenario(folder / "s", scripts)
     config = "matrix: {seed: [none, 0, 1], device: cpu, mode: as_written, threads: [default, 3]}\ncross: [seed]\n"
-    return check(folder, "s", config=config, env=os.environ | {"MY_SECRET": "hunter2"})
+    return check(folder, "s", config=config + NO_PATCHES, env=os.environ | {"MY_SECRET": "hunter2"})
 
 
 def digests(results, variant, **wanted):
@@ -57,13 +56,7 @@ def test_unseeded_generators_show_and_the_seed_axis_reaches_them(results, varian
     (finding,) = results.findings(variant, severity="fault")
     assert (finding["symptom"], finding["cause"], finding["code"][:4]) == ("run_to_run", "unseeded", "loss")
     assert generator in finding["facts"]["generator"]
-    assert [cure["result"] for cure in finding["cures"]] == ["10 of 10 identical"]
-
-
-def test_set_order_shows_through_the_cold_runs(results):
-    assert len(digests(results, "set_order", seed="0", start="fork")) == 1
-    (finding,) = results.findings("set_order", severity="fault")
-    assert (finding["cause"], [cure["worked"] for cure in finding["cures"]]) == ("hash_order", [True])
+    assert [cure["result"] for cure in finding["cures"]] == ["3 extra runs all gave the same gradient"]
 
 
 def test_a_seed_set_before_the_import_is_mixed_and_draws_as_in_a_cold_run(results):

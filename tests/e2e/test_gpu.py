@@ -76,7 +76,7 @@ from gradsleuth.config.schema import Config
 from gradsleuth.backends.tensorflow import watch
 from gradsleuth.backends.tensorflow.capture.sites import Sites
 from gradsleuth.backends.tensorflow.hooks.patching import Hooks
-from gradsleuth.records import Observation, Placement
+from gradsleuth.records import Observation, Placement, Script
 from gradsleuth.records.experiments import Launch
 from gradsleuth.records.journal import Journal
 from gradsleuth.runner.forks import setup
@@ -84,12 +84,13 @@ from tensorflow.python.eager import context
 
 sites, limits, journal = Sites(*[Path.cwd()] * 3), Config().limits, Journal()
 setting = {"device": "gpu", "mode": "as_written", "determinism": "off", "tf32": "default"}
+launch = Launch(Script("a", "a.py", "a.py", [], "", [], {}), setting, limits)
 with Hooks() as hooks:
-    setup.start(Launch(None, setting, limits), hooks, journal, sites)
+    setup.start(launch, hooks, journal, sites)
     print("devices listed:", context.context()._physical_devices is not None)
 
 with Hooks() as hooks:
-    watch.record(hooks, journal, sites, Launch(None, setting, limits))
+    watch.record(hooks, journal, sites, launch)
     w = tf.Variable([1.0, 2.0])
 
     @tf.function

@@ -59,8 +59,7 @@ def plan_file(tmp_path_factory):
         file.write_text(study.plan("s").model_dump_json())
         stored = StoredScenario(file)
         with Lab(stored, place, sys.executable, 1, folder / "diagnosis.json") as lab:
-            for script in stored.plan.scripts:  # The planned runs too, which saves a second import of TensorFlow.
-                lab.request(script, [stored.rows[script.variant].pop().planned])
+            lab.do_planned_runs()
             job.diagnose_place(place, lab)
     return file
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import MINIMAL, check, write
+from tests.support import MINIMAL, NO_CONTROL, check, write
 
-ONCE = MINIMAL + "repeats: 1\ncold_control: off\n"
+ONCE = MINIMAL + NO_CONTROL + "repeats: 1\n"
 PACKAGE = {
     "pkg/__init__.py": "",
     "pkg/layers.py": "import tensorflow as tf\ndef quantise(w):\n    return tf.round(w)\n",

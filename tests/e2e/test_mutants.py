@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from benchmarks import mutants, mutation
-from tests.support import MINIMAL, check, write_scenario
+from tests.support import MINIMAL, NO_CONTROL, check, write_scenario
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("mutants")]
+pytestmark = [pytest.mark.large, pytest.mark.xdist_group("mutants")]
 
 CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(itertools.cycle(mutants.STYLES), mutants.FAULTS)]
 CHOSEN += [mutants.make(0, "v1_reference", "sign"), mutants.make(0, "v1_resource", "rate")]
@@ -17,7 +17,7 @@ CHOSEN += [mutants.make(0, "v1_reference", "sign"), mutants.make(0, "v1_resource
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mutants")
     write_scenario(folder / "s", {mutant.name: mutant.text for mutant in CHOSEN})
-    return check(folder, "s", config=MINIMAL + "repeats: 1\ncold_control: off\n")
+    return check(folder, "s", config=MINIMAL + NO_CONTROL + "repeats: 1\n")
 
 
 @pytest.mark.parametrize("mutant", CHOSEN, ids=lambda mutant: mutant.name)

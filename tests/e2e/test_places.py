@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.pages import assert_statuses_and_counts
 from tests.support import MINIMAL, NO_CONTROL, ROOT, check, write, write_scenario
 
 pytestmark = pytest.mark.slow
@@ -72,6 +73,18 @@ def test_they_are_traced_where_they_differ(results):
     (finding,) = results.findings("late", severity="fault")
     assert (finding["symptom"], finding["op"], finding["line"]) == ("mismatch", "LeakyRelu", 7)
     assert finding["message"].endswith("by 50%, from step 3")
+
+
+def test_the_page_has_the_timeline_of_the_findings(results, visit):
+    page = visit(results.folder / "report.html")
+    assert_statuses_and_counts(page, results)
+    for script in results.scripts:
+        table = page.locator(f"#s--{script['variant']} .timeline")
+        assert table.locator("th[scope=col]").all_inner_texts() == [one["tf_version"] for one in script["timeline"]]
+        for symptom in {symptom for one in script["timeline"] for symptom in one["faults"]} or ["any fault"]:
+            cells = table.locator(f"[data-symptom='{symptom}'] td").all_inner_texts()
+            assert ["present" in cell for cell in cells] == [symptom in one["faults"] for one in script["timeline"]]
+    assert page.locator(".timeline .fault").count() >= 2
 
 
 def test_a_race_does_not_take_the_comparison_away(results):

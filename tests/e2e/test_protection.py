@@ -2,13 +2,14 @@
 
 import os
 import subprocess
+import textwrap
 import uuid
 from pathlib import Path
 
 import pytest
 
 from tests import jobs, machines
-from tests.support import GRADSLEUTH, MINIMAL, command, write, write_scenario
+from tests.support import GRADSLEUTH, MINIMAL, NO_CONTROL, check, command, write, write_scenario
 
 PROJECT = "work/repo/project"
 FILES = {
@@ -238,3 +239,29 @@ def test_the_command_refuses_to_start_there(tmp_path, kernel, flag):
     process = command(*prefix, GRADSLEUTH, "check", "train.py", "--config", "study.yaml", cwd=tmp_path)
     assert (process.returncode, flag in process.stderr) == (2, True), process.stderr
     assert not (tmp_path / "gradsleuth-results").exists()
+
+
+def test_a_shortened_training_replaces_no_real_file(tmp_path):
+    training = """
+        import numpy as np
+        import tensorflow as tf
+        w = tf.Variable(1.0)
+        for _ in range(10**7):
+            with tf.GradientTape() as tape:
+                loss = tf.square(w - 3.0)
+            w.assign_sub(1e-6 * tape.gradient(loss, w))
+    """
+    saves = {
+        "array": "np.save('{}/weights.npy', w.numpy())",
+        "checkpoint": "tf.train.Checkpoint(w=w).write('{}/model')",
+    }
+    kept = write(tmp_path / "kept", dict.fromkeys(("weights.npy", "model.index"), "trained for days"))
+    write_scenario(
+        tmp_path / "s", {name: textwrap.dedent(training) + save.format(kept) for name, save in saves.items()}
+    )
+    results = check(tmp_path, "s", config=MINIMAL + NO_CONTROL + f"writable: {kept}\nmax_steps: 3\nwatch: 1\n")
+    assert {file.name: file.read_text() for file in kept.iterdir()} == dict.fromkeys(
+        ("weights.npy", "model.index"), "trained for days"
+    )
+    assert results.script("array")["status"] == "checked"  # What it was stopped before takes no gradient.
+    assert "before it replaced model" in results.script("checkpoint")["reason"]

@@ -187,10 +187,7 @@ def test_a_late_window_finds_a_late_nan_and_then_stops(late):
     assert (finding["symptom"], finding["op"], finding["line"]) == ("non_finite", "Sqrt", 11)
     assert "from step 500" in finding["message"]
     assert set(late.rows("endless").outcome) == {"ok"}
-    assert (
-        "Observed gradient steps 498 to 502, then stopped the script (`max_steps`)."
-        in late.script("endless")["coverage"]
-    )
+    assert "Checked steps 498 to 502, then stopped the script (`max_steps`)." in late.script("endless")["coverage"]
 
 
 def test_threads_and_several_tapes_repeat(late):

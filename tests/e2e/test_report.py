@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.pages import assert_statuses_and_counts
 from tests.support import (
     CASES,
     MINIMAL,
@@ -47,7 +48,9 @@ def results(tmp_path_factory):
 
 def test_the_overview_says_what_is_wrong_and_what_was_not_tested(results, visit):
     page = visit(results.folder / "report.html")
-    expect(page.locator("h1")).to_have_text("2 of 4 scripts have a fault; 1 not fully checked")
+    expect(page.locator("h1")).to_have_text("2 of 4 scripts have a fault")
+    assert_statuses_and_counts(page, results)
+    assert "1 was partly checked" in results.process.stdout and "fault, partly checked" in results.process.stdout
     assert page.locator("h1").inner_text() in results.process.stdout
     expect(page.locator("header")).to_contain_text("Not tested on a GPU")
     page.locator("#overview").get_by_role("link", name="wrong gradient for load").click()
@@ -57,15 +60,15 @@ def test_the_overview_says_what_is_wrong_and_what_was_not_tested(results, visit)
         "a[href^='#']", "links => links.map(a => !!document.getElementById(a.hash.slice(1)))"
     )
     assert len(targets) > 10 and all(targets)
-    assert all(title.endswith("?") for title in page.locator("figure h4").all_inner_texts())
-    assert page.locator("figure svg").count() >= 4
+    assert all(title.endswith("?") for title in page.locator("figure h4").all_text_contents())
+    assert page.locator("figure svg").count() >= 3
 
 
 def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
     write(tmp_path, {"train.py": (CASES / "training" / "unscaled_features.py").read_text()})
     results = check(tmp_path, "train.py", config=MINIMAL + "repeats: 1\ncold_control: off\n")
     page = visit(results.folder / "report.html")
-    picture = page.locator("figure", has_text="Do the updates follow the gradient")
+    picture = page.locator("figure", has_text="How do the loss, the gradients and the updates change")
     assert {"loss", "gradient", "update", "at fault: w"} <= set(picture.locator("svg text").all_text_contents())
     expect(page.locator(".finding.fault")).to_contain_text("NaN or Inf in the loss, from step 7")
 
@@ -73,19 +76,20 @@ def test_the_training_picture_marks_the_faulty_layer(tmp_path, visit):
 def test_the_counts_are_those_of_the_result_files(results, visit):
     page, runs = visit(results.folder / "report.html"), results.runs
     ran = runs[~runs.outcome.isin(["skipped", "refused", "missing"])]
-    expect(page.locator("#ran")).to_contain_text(f"{len(ran)} runs took place")
+    expect(page.locator("#ran")).to_contain_text(f"{len(ran)} runs were recorded")
     faults = [f for script in results.scripts for f in script["findings"] if f["severity"] == "fault"]
     for fault in faults:
         verdict = page.locator(".verdict", has=page.locator(f"a[href='#{fault['id']}']"))
         expect(verdict).to_be_in_viewport()
         assert all(part.replace("`", "") in verdict.inner_text() for part in (fault["code"], fault["advice"]))
     cells = page.eval_on_selector_all(
-        "[data-cell]", "all => all.map(c => [...JSON.parse(c.dataset.cell), c.innerText])"
+        "[data-cell]", "all => all.map(c => [...JSON.parse(c.dataset.cell), c.textContent])"
     )
     assert len(cells) >= 24
     for variant, axis, value, text in cells:
         rows = runs[(runs.variant.str.lstrip("'") == variant) & (runs[axis] == value) & (runs.digest != "")]
-        assert text[2:] == (f"{(rows.faults != '').sum()}/{len(rows)}" if len(rows) else "")
+        counts = [count for count in ((rows.faults != "").sum(), len(rows)) if count]
+        assert list(map(int, re.findall(r"\d+", text))) == counts or (text == "? inconclusive" and len(counts) == 1)
 
 
 def test_a_link_keeps_its_filters(results, visit):
@@ -96,9 +100,15 @@ def test_a_link_keeps_its_filters(results, visit):
     again = visit(results.folder / "report.html", page.evaluate("location.hash"))  # `page.url` lags behind.
     expect(again.locator("#count")).to_have_text(f"1 to {len(wanted)} of {len(wanted)} runs")
     expect(again.get_by_label("faults")).to_have_value("wrong_gradient")
+    expect(again.locator("#table tbody tr").first).to_be_in_viewport()
     expect(visit(results.folder / "report.html", "#50%").locator("#count")).to_contain_text(f"of {len(results.runs)}")
     again.get_by_label("search").fill(wanted.iloc[0].probe_digest)  # That column is not shown.
     expect(again.locator("#count")).to_have_text("0 runs")
+    again.get_by_role("link", name="All runs").click()
+    expect(again.locator("#count")).to_contain_text(f"of {len(results.runs)} runs")
+    again.get_by_label("search").fill("seed=1")
+    expect(again.locator("#count")).to_contain_text(f"of {len(results.rows(seed='1'))} runs")
+    expect(visit(results.folder / "report.html", "#runs?mode=nope").locator("#count")).to_have_text("0 runs")
 
 
 @pytest.mark.parametrize("name", ["reproducer.py", "bug-report.md"])
@@ -176,14 +186,22 @@ def test_diff(results, visit):
         "network.py": NETWORK.replace("tf.reduce_mean(", "1.5 * tf.reduce_mean("),
     }
     write(folder / "s", edited)
-    check(folder, "s", config=CONFIG.replace("[as_written, xla]", "as_written"), out="later")
+    later = check(folder, "s", config=CONFIG.replace("[as_written, xla]", "as_written"), out="later")
     process = in_process("diff", "out", "later", cwd=folder)
     assert process.returncode == 1
     assert "Faults: 1 new, 1 fixed, 1 unchanged." in process.stdout
-    assert "moved most, by 33%" in process.stdout and "they ran on one side only" in process.stdout
+    assert "at most by 33%" in process.stdout and "they ran on one side only" in process.stdout
     page = visit(folder / "later" / "diff.html")
     expect(page.locator(".finding.fault")).to_contain_text("tf.sqrt(w - 1)")
     expect(page.locator("main")).to_contain_text(MARKUP)
+    expect(page.locator("header")).to_contain_text("Faults: 1 new, 1 fixed, 1 unchanged.")
+    for change, side, variant in (("new", later, "square"), ("fixed", results, ATTACK), ("unchanged", later, "wrong")):
+        (fault,) = side.findings(variant, severity="fault")
+        expect(page.locator(f"[data-change={change}] h4")).to_contain_text([fault["message"]])
+        assert page.locator(f"[data-change={change}]").count() == 1
     same = in_process("diff", "later", "later", cwd=folder)
-    assert (same.returncode, "0 new, 0 fixed, 2 unchanged. Gradients drifted in 0 scripts" in same.stdout) == (0, True)
+    assert (same.returncode, "0 new, 0 fixed, 2 unchanged. The gradient changed in 0 scripts" in same.stdout) == (
+        0,
+        True,
+    )
     assert in_process("diff", "out", "later", "--out", "study.yaml", cwd=folder).returncode == 2

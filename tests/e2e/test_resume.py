@@ -67,14 +67,14 @@ def test_only_what_is_stale_runs_again(tmp_path):
             "s",
             "--python",
             python,
-            config=text,
+            config=text + "repeats: 1\n",
             env=os.environ | {"PYTHONPATH": str(tmp_path / "tool" / "src")},
         )
         assert set(results.runs.outcome) == {"ok"}
         done, before = results.stored_runs(), done
         return done - before
 
-    each = 2 * 2 + 1  # Two settings twice, and the control.
+    each = 2 + 1  # Two settings, and the control.
     assert new_runs(seeds(1)) == 3 * each
     assert new_runs(seeds(1)) == 0
     assert "Nothing to be done" in (tmp_path / "out" / "gradsleuth-data" / "snakemake.log").read_text()
@@ -82,13 +82,13 @@ def test_only_what_is_stale_runs_again(tmp_path):
     assert new_runs(seeds(1)) == 3 * each
     write(tmp_path / "s", {"hidden.py": "3", "reads.py": "3"})
     assert new_runs(seeds(1)) == 2 * each
-    assert new_runs(seeds(2)) == 3 * 2
+    assert new_runs(seeds(2)) == 3
     with (tmp_path / "tool/src/gradsleuth/report/templates/style.css").open("a") as style:
         style.write("/* edited */")
     assert new_runs(seeds(2)) == 0
     assert "/* edited */" in (tmp_path / "out" / "report.html").read_text()
     (site / "tensorflow-9.0.dist-info").mkdir()
-    assert new_runs(seeds(2)) == 3 * (each + 2)
+    assert new_runs(seeds(2)) == 3 * (each + 1)
 
 
 def essence(results):
@@ -243,7 +243,7 @@ def test_rewording_reruns_nothing_and_a_new_engine_reruns_no_run(tmp_path):
 
     assert after_editing("advice.yaml", "", "")[0] == (2, 1)
     for file, old, work in [
-        ("advice.yaml", "Return the upstream", (2, 1)),
+        ("advice.yaml", "Derive the backward function", (2, 1)),
         ("diagnosis/symptoms/wrong_gradient.py", "the fault lies in", (2, 1)),
         ("backends/tensorflow/engine/narrowing.py", "of its forward pass", (2, 2)),
     ]:

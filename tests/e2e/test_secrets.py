@@ -56,10 +56,11 @@ def test_check_masks_secrets_and_still_resumes(tmp_path):
     assert "Stored runs reused" in checked("a.py", "b.ipynb").process.stdout and results.stored_runs() == stored
 
 
-def test_compare_masks_its_title(tmp_path):
+def test_compare_exits_3_on_a_broken_script_and_masks_its_title(tmp_path):
     write(tmp_path, {"a.py": "import sys\nsys.exit(sys.argv[2])", "study.yaml": "start: cold"})
     sides = f"a.py --token '{ARGUMENT}'", f"a.py --password {ASSIGNED}"
     process = command(GRADSLEUTH, "compare", *sides, "--out", "out", "--config", "study.yaml", cwd=tmp_path)
+    assert process.returncode == 3 and "the script exited with '***'" in process.stdout
     assert "the script exited with '***'" in Results(tmp_path / "out", process).script("new")["reason"]
     assert "a.py --password *** against a.py --token ***" in (tmp_path / "out" / "report.html").read_text()
     assert_no_secret(tmp_path / "out", process)

@@ -1,9 +1,13 @@
 """The real `snakemake --cores all`, with the default config but for the size of its product."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 from gradsleuth.aggregation.details import Details
+from tests.pages import assert_statuses_and_counts
 from tests.support import ROOT, SNAKEMAKE, Results, command
 
 SMALLER = ("matrix={seed: [0, none], mode: as_written}", "cross=[seed, device]", "cold_control=off")
@@ -43,6 +47,18 @@ def test_every_cpu_expectation_is_met(results):
 def test_the_line_that_an_expert_would_name(results, scenario, variant, cause, code):
     first = results.findings(variant, scenario)[0]
     assert first["cause"] == cause and code in first["code"]
+
+
+def test_each_report_has_a_patch_or_says_why_not(results):
+    faults = {
+        (s["scenario"], f["symptom"]): f for s in results.scripts for f in s["findings"] if f["severity"] == "fault"
+    }
+    without = faults.pop(("nested_tapes", "none_gradient"))
+    assert without["cured_in"] == ["fixed"] and "no local edit" in without["why_no_patch"]
+    assert len(faults) == 5 and all(fault["patch"] for fault in faults.values())
+    assert "On a GPU, TensorFlow then refuses" in faults["racy_kernel", "run_to_run"]["fix"]["result"]
+    (predicted,) = results.findings("reported", "bias_nondeterminism", symptom="gpu_risk", op="BiasAddGrad")
+    assert predicted["cured_in"] == ["matmul_add"] and "GPU" in predicted["why_no_patch"]
 
 
 def test_each_fixed_variant_is_clean_and_each_marked_op_is_the_blamed_one(results):
@@ -101,6 +117,11 @@ def maml_loss(weights, first_order_from=None):
     return gradients(*np.split(weights - 0.01 * inner, [5, 10, 15]))[0]
 
 
+def test_more_inner_steps_are_compared_by_their_update(results):
+    script = results.script("multi_step", "nested_tapes")
+    assert {gap["what"] for gap in script["unchecked"]} <= {"gpu"}
+
+
 def test_nested_tapes_against_numpy(results):
     start = np.array([0.5, -0.4, 0.8, 0.3, 0.6, *[0.1] * 5, 0.4, 0.7, -0.3, 0.2, 0.5, 0.0])
     exact, first_order = (
@@ -118,8 +139,38 @@ def test_nested_tapes_against_numpy(results):
     )
 
 
+def test_the_first_screen_of_a_phone_names_each_faulty_script(results, visit):
+    page = visit(results.folder / "report.html", viewport={"width": 390, "height": 720})
+    assert_statuses_and_counts(page, results)
+    names = page.locator("#overview tr.fault th").all()
+    assert len(names) == 6
+    for name in names:
+        expect(name).to_be_in_viewport(ratio=1)
+
+
+def test_the_page_says_what_was_not_tested_and_what_to_use(results, visit):
+    page = visit(results.folder / "report.html")
+    row = page.locator("[data-script='bias_nondeterminism/reported']")
+    expect(row).to_contain_text("was not tested, and neither was its cure. It needs device=gpu")
+    risk = results.findings("reported", "bias_nondeterminism", symptom="gpu_risk")[0]
+    expect(page.locator(f"#{risk['id']}")).to_be_visible()
+    expect(page.locator(f"#{risk['id']}")).to_contain_text("(Not tried.)")
+    (note,) = results.findings("workaround", symptom="differs_from_reference")
+    card = page.locator(f"#{note['id']}")
+    assert all(part in card.inner_text() for part in ("off by 52%", "loss_of(copy(x))", "Use fixed"))
+    distances = results.script("workaround")["agreement"]["distances"]
+    assert note["sources"] == [max(distances, key=distances.get)]
+
+
+def test_snakemake_keeps_its_chatter_in_its_log(results):
+    lines = results.process.stderr.splitlines()
+    assert len(lines) < 20 and any(line.endswith("jobs are done.") for line in lines), lines
+    assert "localrule aggregate:" in Path(lines[-1].partition("Complete log(s): ")[2]).read_text()
+
+
 def test_a_second_run_does_nothing_and_the_report_is_small(results):
-    assert "Nothing to be done" in snakemake(results.folder).stderr
+    again = snakemake(results.folder)
+    assert "Nothing to be done" in again.stderr and "6 of 16 scripts have a fault" in again.stdout
     assert (results.folder / "report.html").stat().st_size < 3_000_000
 
 

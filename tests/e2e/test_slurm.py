@@ -1,12 +1,13 @@
 """The workflow on a real SLURM."""
 
+import itertools
 import subprocess
 
 import pytest
 import yaml
 
 from tests import slurm_cluster
-from tests.support import CASES, GRADSLEUTH, MINIMAL, ROOT, SNAKEMAKE, Results, check, command, needs, write
+from tests.support import CASES, GRADSLEUTH, MINIMAL, NO_CONTROL, ROOT, SNAKEMAKE, Results, check, needs, write
 
 SCRIPT = CASES / "reported" / "c19.py"
 SLURM = "slurm: {cpu_partition: cpu, gpu_partition: gpu, cpus: 1, mem_mb: 1500, runtime: 10}\n"
@@ -26,7 +27,7 @@ def eager_profile(folder, **changes):
     return write(folder / "profile", {"config.yaml": yaml.safe_dump(shipped | quick | changes)})
 
 
-def cancel_one(cluster, wanted):
+def running_job(cluster, wanted):
     known = {job["JobId"] for job in cluster.jobs() if job["JobState"] != "RUNNING"}
 
     def candidates():
@@ -34,7 +35,11 @@ def cancel_one(cluster, wanted):
             job for job in cluster.jobs() if job["JobId"] not in known and job["JobState"] == "RUNNING" and wanted(job)
         ]
 
-    job = slurm_cluster.wait_until(candidates)[0]
+    return slurm_cluster.wait_until(candidates)[0]
+
+
+def cancel_one(cluster, wanted):
+    job = running_job(cluster, wanted)
     cluster.ask("scancel", job["JobId"])
     return job
 
@@ -113,11 +118,11 @@ def test_a_refused_submission_ends_at_once_with_the_key(cluster, submitted, tmp_
     assert all(part in results.process.stderr for part in ("study.yaml:1", said, f"Change `{key}`"))
 
 
-def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, submitted, tmp_path):
+def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills_despite_preemption(cluster, submitted, tmp_path):
     config = MINIMAL.replace("device: cpu", "device: [cpu, gpu]") + SLURM.replace(
         "{", "{gres: 'gpu:{model}:1', extra: --constraint=fast, "
     )
-    write(tmp_path, {"study.yaml": config})
+    write(tmp_path, {"study.yaml": config + NO_CONTROL})
     words = [
         GRADSLEUTH,
         "check",
@@ -140,7 +145,42 @@ def test_a_lost_job_leaves_a_marked_gap_that_the_same_command_fills(cluster, sub
     assert "its job was lost" in (gap.folder / "report.html").read_text()
     assert not any(b"dummy-7391" in file.read_bytes() for file in gap.folder.rglob("*") if file.is_file())
     before = {job["JobId"] for job in cluster.jobs()}
-    assert command(*words, cwd=tmp_path, env=cluster.env).returncode == 1
-    again = [job for job in cluster.jobs() if job["JobId"] not in before]
+    with subprocess.Popen(words, cwd=tmp_path, env=cluster.env, stdout=subprocess.DEVNULL) as workflow:
+        preempted = running_job(cluster, lambda job: job["Partition"] == "gpu")
+        cluster.ask("sbatch", "--partition=urgent", "--cpus-per-task=4", "--mem=100", "-o", "/dev/null", "--wrap=true")
+    again = [job for job in cluster.jobs() if job["JobId"] not in before and job["Partition"] != "urgent"]
+    tries = [(job["JobState"], job["MinMemoryNode"]) for job in again if job["Comment"] == preempted["Comment"]]
+    assert (workflow.returncode, tries) == (1, [("PREEMPTED", "1500M"), ("COMPLETED", "1500M")])
     assert {job["Partition"] for job in again if "across" not in job["Comment"]} == {"gpu"}
     assert set(Results(tmp_path / "out").rows(device="gpu").outcome) == {"skipped"}
+
+
+def checked_on(cluster, folder, *scripts, slurm=SLURM):
+    write(folder, {"twin.py": SCRIPT.read_bytes()})
+    profile = eager_profile(folder, retries=0)
+    results = check(folder, *scripts, "--profile", profile, config=MINIMAL + slurm + NO_CONTROL, env=cluster.env)
+    assert (results.process.returncode, {script["status"] for script in results.scripts}) == (1, {"checked"})
+    return results
+
+
+@pytest.mark.large
+def test_jobs_past_a_submit_limit_wait_and_spend_no_retry(tmp_path):
+    needs(slurm_cluster.available("slurmdbd", "mariadbd"), "root, and Debian's slurmdbd and mariadb-server")
+    with slurm_cluster.running(accounting=True) as cluster:
+        cluster.ask("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=1")
+        results = checked_on(cluster, tmp_path, SCRIPT, "twin.py")
+    assert "QOSMaxSubmitJobPerUserLimit" in (results.folder / "gradsleuth-data" / "snakemake.log").read_text()
+
+
+@pytest.mark.large
+def test_max_jobs_limits_the_queue(cluster, tmp_path):
+    checked_on(cluster, tmp_path, SCRIPT, "twin.py", slurm=SLURM.replace("{", "{max_jobs: 1, "))
+    jobs = sorted((job["SubmitTime"], job["EndTime"]) for job in cluster.jobs() if str(tmp_path) in job["WorkDir"])
+    assert jobs[1:] and all(end <= start for (_, end), (start, _) in itertools.pairwise(jobs))
+
+
+@pytest.mark.large
+def test_a_job_that_slurm_has_forgotten_is_judged_by_its_output(tmp_path):
+    needs(slurm_cluster.available(), "root, and Debian's slurm-wlm and munge")
+    with slurm_cluster.running(memory=2) as cluster:  # The plugin then asks `sacct`, which fails without accounting.
+        checked_on(cluster, tmp_path, SCRIPT)

@@ -22,7 +22,7 @@ def assert_diff_finds_no_change(old, new, faults):
     for sides in ((old, new), (new, old)):
         process = in_process("diff", *sides, "--out", new / "diff.html", cwd=new)
         assert process.returncode == 0 and f"0 new, 0 fixed, {faults} unchanged" in process.stdout
-        assert "same bits" in process.stdout or "drifted" in process.stdout.partition("Faults:")[0]
+        assert "identical" in process.stdout or "changed  " in process.stdout.partition("Faults:")[0]
     return process.stdout
 
 
@@ -41,7 +41,7 @@ def test_stored_runs_and_gradients_are_read_whole(training):
     assert sorted(row.id for row in rows if row.usable) == sorted(training.rows(outcome="ok").run_id)
     assert max(len(row.observations) for row in rows) == 6
     assert all(values is not None for values in training.gradients("train"))
-    assert "same bits" in assert_diff_finds_no_change(training.folder, training.folder, faults=2)
+    assert "identical  the gradient" in assert_diff_finds_no_change(training.folder, training.folder, faults=2)
 
 
 def test_check_and_diff_open_a_folder_of_8ecbf34(tmp_path):

@@ -1,4 +1,4 @@
-"""A survey of a few ops: with a wrong gradient, with a race, healthy, and one that needs a session."""
+"""A survey of a few ops: wrong, with a race, healthy, in a session, wrong only as a raw op, and unimplemented."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ from tests.support import GRADSLEUTH, Results, command, in_process
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("survey")
-    words = "survey", "--ops", "xdivy, CropAndResize,Tanh,TensorListStack", "--out", "out"
+    words = "survey", "--ops", "xdivy, CropAndResize,Tanh,TensorListStack,Sign,SparseSparseMaximum", "--out", "out"
     return Results(folder / "out", command(GRADSLEUTH, *words, cwd=folder))
 
 
@@ -32,6 +32,23 @@ def test_each_input_order_and_setting_has_its_verdict(results):
     large = {"op": "CropAndResize", "input": "large", "mode": "eager"}
     assert [verdicts(results, **large, determinism=on) for on in ("off", "on")] == [{"run_to_run"}, {"ok"}]
     assert verdicts(results, op="CropAndResize", mode="xla") == {"unsupported"}
+
+
+def test_only_what_is_wrong_is_a_fault_and_gets_a_bug_report(results, visit):
+    assert verdicts(results, op="SparseSparseMaximum", mode="eager") == {"unsupported"}
+    found = {(f["op"], f["severity"], f["facts"]["qualifier"]) for s in results.scripts for f in s["findings"]}
+    assert found == {("Xdivy", "fault", ""), ("Sign", "note", "raw_op_only"), ("CropAndResize", "note", "not_promised")}
+    reported = {file.parent.name for file in results.folder.glob("reproducers/*/bug-report.md")}
+    assert reported == {fault["id"] for fault in results.findings("Xdivy")}
+    page = visit(results.folder / "report.html")
+    expect(page.locator("h1")).to_have_text(f"1 of {len(results.scripts)} ops has a faulty gradient")
+    counts = "1 faulty, 1 wrong only as a raw op, 1 nondeterministic only with determinism off, 2 right, 1 unsupported"
+    expect(page.locator("header")).to_contain_text(counts)
+    assert counts in results.process.stdout
+    for script in results.scripts:
+        row = page.locator(f"tr#{script['variant']}")
+        assert (row.get_attribute("data-verdict") == "fault") == bool(results.faults(script["variant"]))
+        assert row.locator(".remarks > details[id]").count() == len(script["findings"])
 
 
 def test_the_page_is_searchable_and_its_reproducer_stands_alone(results, visit, tmp_path):

@@ -33,7 +33,7 @@ def results(tmp_path_factory):
     reports = {name: (ROOT / "scenarios" / name / "reported.py").read_text() for name in REPORTS}
     write_scenario(folder / "s", {"gone": GONE, "c19": eager, **reports})
     matrix = "{env: [1.15, current], seed: [0, none], device: cpu, mode: [as_written, session, xla], threads: default}"
-    config = f"scenarios: {folder}/s\nresults: {folder}/out\nmatrix: {matrix}\ncross: [env, seed]\n"
+    config = f"scenarios: {folder}/s\nresults: {folder}/out\nmatrix: {matrix}\ncross: [env, seed]\npatches: off\n"
     write(folder, {"study.yaml": config})
     process = command(SNAKEMAKE, "--cores", "all", "--sdm", "conda", "--configfile", folder / "study.yaml", cwd=ROOT)
     assert process.returncode == 0, process.stderr
@@ -76,7 +76,7 @@ def test_faults_are_diagnosed_on_each_version(results):
 def test_the_timeline_says_between_which_versions_a_fault_changed(results):
     variant = "reinitialised_weights"
     resets = {env: faults["weights_reset"] for env, faults in timeline(results, variant).items()}
-    assert resets == {"tf-1.15": "values change", "current": "values repeat"}
+    assert resets == {"tf-1.15": "gradients change after each reset", "current": "gradients repeat after each reset"}
     (change,) = results.script(variant)["version_changes"]
     assert "between 1.15.0 and 2." in change and "between 1.15.0 and 2." in (results.folder / "report.html").read_text()
     assert not results.findings(variant, symptom="mismatch")

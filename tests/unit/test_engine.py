@@ -33,6 +33,37 @@ def test_the_oracle_blames_a_wrong_custom_gradient_and_gives_the_right_value(mad
     assert (evidence.facts["given_value"], evidence.facts["right_value"]) == ({"w": [1, 2]}, {"w": [2, 4]})
 
 
+def with_gradient_times(made, factor, value):
+    return made.custom(made.op("Identity", value), value, lambda upstream: made.op("Mul", upstream, factor))
+
+
+@pytest.mark.parametrize("weight", [1e-5, 1e-7])
+def test_a_wrong_custom_gradient_is_a_fault_though_its_term_is_too_small_for_the_whole_step(made, weight):
+    w = made.value([1.0, 2.0])
+    loss = made.op("AddV2", made.op("Square", w), made.op("Mul", with_gradient_times(made, 1.1, w), weight))
+    result = checked(made.step(loss, w, observed=np.float32([2, 4])))
+    assert result.result == "agrees"
+    assert [(one.cause, one.meant) for one in result.evidence] == [("custom_gradient", False)]
+
+
+@pytest.mark.parametrize("weight", [1.0, 1e-7])
+def test_two_custom_gradients_that_cancel_are_meant(made, weight):
+    w = made.value([1.0, 2.0])
+    unscaled = with_gradient_times(made, 8.0, made.op("Square", with_gradient_times(made, 0.125, w)))
+    loss = made.op("AddV2", made.op("Square", w), made.op("Mul", unscaled, weight))
+    result = checked(made.step(loss, w, observed=np.float32([2, 4]) * (1 + weight)))
+    assert (result.result, [one.meant for one in result.evidence]) == ("agrees", [True, True])
+
+
+def test_an_error_that_no_move_of_the_weights_can_show_is_meant(made):
+    """Probabilities sum to 1, so a gradient for them is free to add the same to each."""
+    w = made.value([[0.0, 0.0]])
+    p = made.op("Softmax", w)
+    shifted = made.custom(made.op("Identity", p), p, lambda upstream: made.op("AddV2", upstream, 0.5))
+    result = checked(made.step(made.op("Mul", shifted, [[1.0, 3.0]]), w, observed=np.float32([[-0.5, 0.5]])))
+    assert (result.result, [one.meant for one in result.evidence]) == ("agrees", [True])
+
+
 def test_the_oracle_blames_tensorflow_for_its_own_wrong_gradient(made):
     w = made.value([0.0, 1.0])
     (evidence,) = checked(made.step(made.op("Xdivy", w, [4.0, 2.0]), w)).evidence

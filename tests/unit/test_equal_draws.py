@@ -42,6 +42,19 @@ def test_every_mode_draws_the_same_bits(mode):
     np.testing.assert_equal(second_call(mode), second_call("eager"))
 
 
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("seed", [np.int32([7, -3]), np.int64([2**40, 5])])
+def test_a_stateless_dropout_keeps_the_masks_that_it_has_without_xla(seed, xla):
+    def dropout():
+        return tf.nn.experimental.stateless_dropout(tf.ones(101), 0.3, seed)
+
+    own = tf.function(dropout)().numpy()
+    with Hooks() as hooks:
+        functions.install(hooks)
+        equal_draws.install(hooks, replace=True)
+        np.testing.assert_equal(tf.function(dropout, jit_compile=xla)().numpy() > 0, own > 0)
+
+
 def test_the_numbers_keep_their_distributions():
     drawn = second_call("eager")
     assert abs(drawn["uniform"].mean() - 0.5) < 0.01 and drawn["half"].max() < 1

@@ -68,6 +68,8 @@ def test_large_jobs_are_split_evenly(tmp_path):
 def test_triage_plans_one_run_in_each_place_and_builds_the_others_under_the_ids_of_a_thorough_study(tmp_path):
     config = {"scenarios": str(write(tmp_path, {"a.py": SQUARE}) / "a.py")}
     thorough, triage = (Study(Document(config | {"thorough": value})).plan("a") for value in ("on", "off"))
-    assert [(run.setting["device"], run.cold) for run in triage.runs] == [("cpu", True), ("gpu", False)]
+    assert [(run.setting["device"], run.cold) for run in triage.runs] == [("cpu", False), ("gpu", False)]
+    with_control = Study(Document(config | {"thorough": "off", "cold_control": "on"})).plan("a")
+    assert [(run.setting["device"], run.cold) for run in with_control.runs] == [("cpu", True), ("gpu", False)]
     for run in thorough.runs:
         assert triage.run(triage.scripts[0], run.setting, run.repeat).run_id == run.run_id

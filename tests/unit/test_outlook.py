@@ -1,56 +1,27 @@
-"""Which gradient code lies ahead, and the gates that let a loop be left."""
-
-import textwrap
+"""Which code lies ahead, and the gates that let a loop be left."""
 
 import pytest
 
-from gradsleuth.backends.tensorflow.capture.unreached_code import UnreachedCode
+from gradsleuth.backends.tensorflow.capture.unreached_code import SourceFile
 from gradsleuth.backends.tensorflow.hooks import loops
 from gradsleuth.backends.tensorflow.hooks.events import LoopStarted
 from gradsleuth.backends.tensorflow.hooks.patching import Hooks
 
-LIBRARY = "def learn():\n    tape.gradient(loss, w)\n\nclass Agent:\n    def improve(self):\n        learn()\n"
-LOOP = "for step in range(9):\n    learn()\n"
-
-
-def outlook(text):
-    return UnreachedCode({"main.py": text, "library.py": LIBRARY})
+LOOP = "import numpy as np\nfor step in range(9):\n    learn()\n"
 
 
 @pytest.mark.parametrize(
-    ("rest", "lines"),
+    ("rest", "line"),
     [
-        ("print(np.gradient(losses))\nmodel.evaluate(x)", []),
-        ("def unused():\n    learn()", []),
-        ("agent = Agent()\nagent.improve()", [4]),
-        ("if more:\n    model.fit(x)", [4]),
-        ("Process(target=learn).start()", [3]),
-        ("from library import learn as again\nagain()", [4]),
-        ("session.run(accuracy)", []),
+        ("print(np.gradient(losses), w.numpy())", None),
+        ("def unused():\n    learn()", None),
+        ("library.any_name(model)", 4),
+        ("print(1)\nif more:\n    print(polish(w))", 6),
+        ("def round():\n    learn()\nround()", 6),
     ],
 )
-def test_gradient_code_after_a_loop(rest, lines):
-    assert [found.first for found in outlook(LOOP + rest).after("main.py", 2, sessions=False)] == lines
-
-
-def test_any_run_may_take_a_gradient_once_a_graph_has_one():
-    text = LOOP + "def go():\n    session.run(op)\ngo()"
-    assert [found.first for found in outlook(text).after("main.py", 2, sessions=True)] == [5]
-
-
-@pytest.mark.parametrize(
-    ("body", "lines"),
-    [
-        ("if step > 5:\n    learn()", [4]),
-        ("if step < 5:\n    continue\nlearn()", [5]),
-        ("if options.penalty:\n    learn()", []),
-        ("if FLAG:\n    learn()", []),
-        ("if step % 2:\n    print(loss)", []),
-    ],
-)
-def test_gradient_code_that_only_some_turns_reach(body, lines):
-    found = outlook(LOOP + textwrap.indent(body, "    ")).branches("main.py", 1, sessions=False)
-    assert [branch.first for branch in found] == lines
+def test_only_plain_calls_are_known_to_take_no_gradient(rest, line):
+    assert SourceFile(LOOP + rest).call_after(3) == line
 
 
 PROGRAM = """

@@ -76,7 +76,7 @@ def test_imports_are_followed_through_packages(tmp_path):
     }
     found = sources.scan(write(tmp_path, files), "main.py", "import numpy\nfrom net.layers import Block")
     assert set(found.files) == {"main.py", "net/__init__.py", "net/layers.py", "net/base.py"}
-    assert (found.libraries, found.uses_hashes) == ({"numpy", "keras"}, True)
+    assert found.libraries == {"numpy", "keras"}
 
 
 def test_a_linked_script_imports_from_beside_its_target(tmp_path):

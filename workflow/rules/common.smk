@@ -1,11 +1,13 @@
+import os
 import shlex
 import sys
 
 from gradsleuth.scheduling import code
 from gradsleuth.scheduling import snakemake_jobs
 from gradsleuth.scheduling.environments import WORKFLOW
+from gradsleuth.scheduling.study import LAUNCH_FOLDER
 from gradsleuth.config.errors import InputError
-from gradsleuth.report import ending
+from gradsleuth.report import chatter, ending
 
 try:
     study = snakemake_jobs.study_of(workflow)
@@ -14,6 +16,8 @@ except InputError as error:
 
 folder = study.folder
 jobs = snakemake_jobs.Jobs(study, workflow.resource_settings.cores or 1)
+if LAUNCH_FOLDER not in os.environ:  # `gradsleuth check` logs it all.
+    chatter.keep_in_the_log(workflow, lambda: ending.summarise_at_exit(folder))
 
 
 def stage(name):

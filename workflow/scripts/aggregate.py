@@ -1,6 +1,10 @@
 import sys
 from pathlib import Path
 
+from gradsleuth import startup
+
+startup.collect_garbage_seldom()
+
 from gradsleuth.aggregation.aggregate import write_results
 from gradsleuth.diagnosis import job
 from gradsleuth.scheduling.folder import ResultFolder

@@ -4,7 +4,7 @@ import dataclasses
 import traceback
 from collections.abc import Iterable
 
-from gradsleuth.aggregation import bug_report, details, survey_table, tables
+from gradsleuth.aggregation import bug_report, coverage, details, expectations, patch_files, survey_table, tables
 from gradsleuth.aggregation.verdict import Verdict, merge
 from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis.job import DiagnosedScenario, DiagnosedScript
@@ -23,8 +23,10 @@ def write_results(folder: ResultFolder, diagnosed: Iterable[DiagnosedScenario]) 
     csv: list[str] = []
     surveyed: list[Surveyed] = []
     bug_report.remove_earlier(folder)
+    patch_files.remove_earlier(folder)
     for scenario in diagnosed:
         verdicts = [_verdict(folder, scenario.stored, script) for script in scenario.scripts]
+        expectations.link_cures([verdict.result for verdict in verdicts])
         scenarios.append(_details(scenario.stored, verdicts))
         surveyed += scenario.surveyed
         for verdict in verdicts:
@@ -34,8 +36,10 @@ def write_results(folder: ResultFolder, diagnosed: Iterable[DiagnosedScenario]) 
     write_atomically(folder.runs, "".join(csv))
     reproducers = [folder.root / one.reproducer for script in scripts for one in script.findings if one.reproducer]
     more_files = reproducers + [file.with_name(bug_report.REPORT) for file in reproducers]
+    named = (name for script in scripts for one in script.findings for name in (one.witness, one.patch))
+    more_files += [folder.root / name for name in named if name]
     if surveyed:
-        write_atomically(folder.survey, tables.to_csv(survey_table.as_frame(surveyed), header=True))
+        write_atomically(folder.survey, tables.to_csv(survey_table.records_of(surveyed), header=True))
         more_files.append(folder.survey)
     elif folder.has_survey:
         folder.survey.unlink()
@@ -50,7 +54,9 @@ def _verdict(folder: ResultFolder, stored: StoredScenario, diagnosed: DiagnosedS
     """If we fail on one script, that one is not checked, and the others keep their verdicts."""
     try:
         verdict = merge(stored, diagnosed)
+        verdict.result.scope = coverage.scope(verdict.subjects, bool(verdict.faults))
         bug_report.write(folder, verdict)
+        patch_files.write(folder, verdict, stored.plan.notebooks.get(verdict.script.variant))
     except OSError:
         raise
     except Exception as error:

@@ -1,15 +1,19 @@
 """Writes a confirmed reproducer, and where the fault is TensorFlow's, a report to paste into an issue."""
 
 import contextlib
+import io
+from typing import Any
+
+import numpy as np
 
 from gradsleuth.aggregation.details import provenance_of
 from gradsleuth.aggregation.verdict import Verdict
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import secrets
+from gradsleuth.records import arrays, secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.scheduling.folder import ResultFolder
 
-SCRIPT, REPORT = "reproducer.py", "bug-report.md"
+SCRIPT, REPORT, WITNESS = "reproducer.py", "bug-report.md", "witness.npz"
 
 _TITLES = {
     "wrong_gradient": "The gradient of {op} is wrong",
@@ -32,8 +36,8 @@ _SHOWN = {
 
 
 def remove_earlier(folder: ResultFolder) -> None:
-    """Only the two files that we write. A folder stays if someone has put anything else in it."""
-    for script in folder.reproducers.glob(f"*--*/{SCRIPT}"):
+    """Only the files that we write. A folder stays if someone has put anything else in it."""
+    for script in [file for name in (SCRIPT, WITNESS) for file in folder.reproducers.glob(f"*--*/{name}")]:
         script.unlink()
         script.with_name(REPORT).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
@@ -42,6 +46,12 @@ def remove_earlier(folder: ResultFolder) -> None:
 
 def write(folder: ResultFolder, verdict: Verdict) -> None:
     for finding in verdict.findings:
+        if finding.witness_values:
+            file, stream = folder.reproducers / finding.id / WITNESS, io.BytesIO()
+            values: dict[str, Any] = dict(zip(finding.sources, arrays.decode(finding.witness_values), strict=True))
+            np.savez(stream, **values)
+            write_atomically(file, stream.getvalue())
+            finding.witness, finding.witness_values = str(file.relative_to(folder.root)), ""
         if finding.shrunk:
             target = folder.reproducers / finding.id
             write_atomically(target / SCRIPT, secrets.mask(finding.shrunk.code))
@@ -52,7 +62,8 @@ def write(folder: ResultFolder, verdict: Verdict) -> None:
 
 def is_upstream(finding: Diagnosed) -> bool:
     """An op that overflows or leaves its domain does what it should."""
-    return finding.facts.get("blame") == "tensorflow" or (finding.symptom, finding.cause) == ("run_to_run", "kernel")
+    races = (finding.symptom, finding.cause) == ("run_to_run", "kernel")
+    return finding.severity == "fault" and (races or finding.facts.get("blame") == "tensorflow")
 
 
 def _markdown(finding: Diagnosed, verdict: Verdict) -> str:
@@ -63,9 +74,10 @@ def _markdown(finding: Diagnosed, verdict: Verdict) -> str:
     expected, actual = shrunk.expected, shrunk.actual
     if finding.symptom == "run_to_run" and expected.isdigit():  # A race gives another count each time.
         expected, actual = "the same output in every call", "several different outputs; see the count below"
+    cures = "".join(f"- {cure.setting}: {cure.result}.\n" for cure in finding.cures if cure.worked)
     return (
         f"# {_TITLES[finding.symptom].format(op=finding.op)}\n\n## System\n\n{system}\n\n"
         f"## Code to reproduce\n\n```python\n{shrunk.code}```\n\n"
         f"## Expected\n\n```\n{expected}\n```\n\n## Actual\n\n```\n{actual}\n```\n\n"
         f"## Output\n\nThe script ends on its assertion:\n\n```\n{shrunk.output}\n```\n"
-    )
+    ) + (f"\n## Workarounds that were tried\n\n{cures}" if cures else "")

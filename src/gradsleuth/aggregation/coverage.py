@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from gradsleuth.config.axes import AXES, describe, device_kind
+from gradsleuth.config.axes import AXES, UNCHANGED, describe, device_kind
 from gradsleuth.diagnosis.subject import Subject
-from gradsleuth.records import Script, Setting
+from gradsleuth.records import REACHED_THE_END, Gap, Run, Script, Setting
 from gradsleuth.results import phrases
 from gradsleuth.results.findings import NO_GPU, Comparison
 from gradsleuth.results.ledger import GPU, GRADIENTS, RUNS, SETTINGS, Entry, Ledger
@@ -35,7 +35,8 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
     # What a skipped run could not observe does not matter, unless that is why it was skipped.
     own = {row for row in rows if row.setting["mode"] == "as_written" and row.is_whole} or set(rows)
     gaps = ((gap, row) for row in rows for gap in row.run.gaps if row in own or not gap.as_written_only)
-    for gap in dict.fromkeys(gap for gap, row in gaps if gap.ours or row.run.outcome != "skipped"):
+    listed = [gap for gap, row in gaps if gap.ours or row.run.outcome != "skipped"]
+    for gap in dict.fromkeys([*(gap for gap in listed if not gap.about_the_end), *_about_the_end(rows)]):
         if gap.hides_faults:
             gradients.not_checked(gap.reason, site=gap.site)
         else:
@@ -45,6 +46,14 @@ def ledger_of_runs(rows: list[Row]) -> list[Entry]:
     for reason in sorted(unused):
         gpu.not_checked(f"{NO_GPU}: {reason}")
     return gradients.entries + runs.entries + (gpu.entries if unused else [])
+
+
+def _about_the_end(rows: list[Row]) -> list[Gap]:
+    """One run that gets to the script's end shows what comes after the training. Otherwise one says why none did."""
+    plain = [row for row in rows if row.setting["mode"] == "as_written"] or rows
+    if any(REACHED_THE_END in row.run.noticed for row in plain):
+        return []
+    return [gap for row in plain for gap in row.run.gaps if gap.about_the_end][-1:]
 
 
 def ledger_of_settings(rows: list[Row]) -> list[Entry]:
@@ -57,7 +66,7 @@ def ledger_of_settings(rows: list[Row]) -> list[Entry]:
             for side in (whole, [row for row in alike if not row.is_whole])
             if side
         ]
-        draws = ", at equal draws" if equal_draws else ""
+        draws = ", with the same random numbers" if equal_draws else ""
         entries.append(
             Entry(what=SETTINGS, state="checked", reason=f"{label}: {' and '.join(parts)}{draws}", place=place)
         )
@@ -67,7 +76,7 @@ def ledger_of_settings(rows: list[Row]) -> list[Entry]:
 def _by_label(rows: list[Row]) -> dict[tuple[str, str, bool], list[Row]]:
     labelled: dict[tuple[str, str, bool], list[Row]] = defaultdict(list)
     for row in rows:
-        if row.usable and not row.planned.until_end:
+        if row.usable and not row.planned.watches:
             for label in _labels(row.setting):
                 labelled[Place.of(row.setting).slug, label, row.planned.equal_draws].append(row)
     return labelled
@@ -75,7 +84,7 @@ def _by_label(rows: list[Row]) -> dict[tuple[str, str, bool], list[Row]]:
 
 def _labels(setting: Setting) -> list[str]:
     changed = describe(setting, skip=("env", "device", "seed"))
-    return changed.split(", ") if changed != "as written" or setting["seed"] == "none" else ["seeded"]
+    return changed.split(", ") if changed != UNCHANGED or setting["seed"] == "none" else ["seeded"]
 
 
 def _steps(rows: list[Row]) -> str:
@@ -86,6 +95,7 @@ def _steps(rows: list[Row]) -> str:
 def spared(stored: StoredScenario, rows: list[Row]) -> list[str]:
     """The values that a study which is not thorough had no need of."""
     done = {label for row in rows for label in _labels(row.setting)}
+    done |= {f"mode={row.effective['mode']}" for row in rows}
     envs = {row.setting["env"] for row in rows}
     settings = (setting for setting in stored.plan.effort.settings if setting["env"] in envs)
     left = dict.fromkeys(label for setting in settings for label in _labels(setting) if label not in done)
@@ -99,11 +109,31 @@ def all_well(subject: Subject) -> list[str]:
     own = {subject.group_of(row) for row in subject.own}
     repeated = sum(len(group.rows) for group in own if group.rows[1:])
     if repeated and not subject.varying:
-        lines.append(f"Each setting that was repeated as written gave the same bits: {repeated} runs {where}.")
+        lines.append(f"Identical runs give the same gradient, bit for bit ({repeated} runs {where}).")
     results = Counter(check.result for check in subject.measures.oracle)
     if results["agrees"] and not results["disagrees"]:
-        lines.append(f"Float64 differences agree with {phrases.count(results['agrees'], 'gradient')} {where}.")
+        match = "matches" if results["agrees"] == 1 else "match"
+        lines.append(f"{phrases.count(results['agrees'], 'gradient')} {match} finite differences in float64.")
     return lines
+
+
+def scope(subjects: list[Subject], has_a_fault: bool) -> str:
+    """How far the runs in the first place looked, and for a script without a fault what they showed."""
+    if not subjects:
+        return ""
+    subject = subjects[0]
+    text = f"Checked {_steps([subject.plainest(subject.own)])}"
+    run = subject.watching.run if subject.watching else None
+    if run and run.watched:
+        is_cut = run.stopped and run.watched.route
+        text += f", and watched {run.watched.steps:,} for NaN{' (all with `--until-end`)' if is_cut else ''}"
+    elif any(row.run.stopped or row.run.loops_left for row in subject.own if row.is_whole):
+        text += " only"
+    results = {check.result for check in subject.measures.oracle}
+    good = ["finite differences match"] if "agrees" in results and "disagrees" not in results else []
+    if subject.repeats_as_written or subject.repeats_when_seeded:
+        good.append("runs repeat exactly" if subject.repeats_as_written else "runs repeat if seeded")
+    return f"{text}: {', '.join(good)}." if good and not has_a_fault else f"{text}."
 
 
 def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
@@ -119,7 +149,8 @@ def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
         changed = {axis: values for axis, values in telling.items() if list(values) != [AXES[axis].untouched]}
         telling = changed or telling
         which = ", ".join(f"{axis}={'/'.join(list(values)[:4])}" for axis, values in telling.items()) or "some settings"
-        lines.append(f"{which}: {phrases.count(runs, 'run')} {outcome}, because {reason}")
+        what = "stopped by TensorFlow" if outcome == "refused" else outcome
+        lines.append(f"{which}: {phrases.count(runs, 'run')} {what}, because {reason}")
     uncompared = {(c.axis, c.reason): None for c in comparisons if c.verdict == "not_compared"}
     for axis, reason in uncompared:
         values = phrases.names(c.value for c in comparisons if (c.axis, c.reason) == (axis, reason))
@@ -127,12 +158,19 @@ def not_tested(rows: list[Row], comparisons: list[Comparison]) -> list[str]:
     return lines
 
 
+def _what_was_watched(run: Run) -> str:
+    steps = phrases.count(run.watched.steps if run.watched else 0, "step")
+    is_cut = run.stopped and run.watched and run.watched.route
+    rest = " The script has more: `--until-end` watches them all." if is_cut else ""
+    return f"Watched {steps} for None, NaN, exploding gradients and new branches.{rest}"
+
+
 def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[str]:
-    lines, watched = [], [row.run.watched.steps for row in rows if row.run.watched]
-    usable = [row for row in rows if row.usable and not row.planned.until_end]
+    lines = []
+    usable = [row for row in rows if row.usable and not row.planned.watches]
     whole = [row for row in usable if row.is_whole]
     if whole:
-        looked = f"Observed gradient {_steps(whole)}"
+        looked = f"Checked {_steps(whole)}"
         stopped = any(row.run.stopped for row in whole)
         left = dict.fromkeys(f"{site.file}:{site.line}" for row in whole for site in row.run.loops_left)
         if left:
@@ -142,12 +180,12 @@ def described(stored: StoredScenario, script: Script, rows: list[Row]) -> list[s
                 looked + (", then stopped the script (`max_steps`)." if stopped else ", to the end of the script.")
             )
     if brief := [row for row in usable if not row.is_whole]:
-        lines.append(f"Repeats and other settings covered {_steps(brief)}. `check --thorough` runs them whole.")
-    if watched:
-        lines.append(f"Watched {phrases.count(max(watched), 'step')} for None, NaN and explosion.")
+        lines.append(f"Repeats and other settings covered {_steps(brief)}. `check --thorough` runs all steps.")
+    for row in (row for row in rows if row.run.watched):
+        lines.append(_what_was_watched(row.run))
     if any(seen.sampled for row in rows for seen in row.observations.values()):
         lines.append(
-            "Distances of large gradients come from an even sample of their entries. Digests cover all of them."
+            "Large gradients are checked for equality in full, but distances come from a sample of their entries."
         )
     lines += [f"Left out: {what}." for what in sorted({what for row in rows for what in row.run.left_out})]
     notebook = stored.plan.notebooks.get(script.variant)

@@ -161,7 +161,8 @@ def _main_gradient(verdict: Verdict) -> Observation | None:
 def _norms_by_seed(verdict: Verdict, main: Observation) -> dict[str, float]:
     subject = verdict.subjects[0]
     norms: dict[str, float] = {}
-    seeded = (row for row in subject.own if row.setting["seed"] != "none" and subject.repeats_when_seeded)
+    needs_ours = subject.repeats_when_seeded and not subject.repeats_as_written  # Or its own seed would seem to fail.
+    seeded = (row for row in subject.own if row.setting["seed"] != "none" and needs_ours)
     for row in sorted(seeded, key=subject.plainness):
         seen = row.observations.get(main.id)
         if seen and not seen.built_only and all(g.digest and not g.non_finite for g in seen.gradients):
@@ -191,7 +192,7 @@ def _timings(verdict: Verdict) -> list[Timing]:
     by_setting: dict[str, list[Row]] = defaultdict(list)
     for row in verdict.subjects[0].rows:
         label = axes.describe(row.setting, skip=("seed", "env", "device"))
-        if not (row.planned.cold or row.planned.until_end) and "," not in label and row.run.outcome == "ok":
+        if not (row.planned.cold or row.planned.watches) and "," not in label and row.run.outcome == "ok":
             by_setting[label].append(row)
     timings = []
     for label, rows in by_setting.items():

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import difflib
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -16,20 +15,13 @@ from gradsleuth.diagnosis.compare import stored_runs
 from gradsleuth.diagnosis.compare.runs import contrast
 from gradsleuth.records import Script
 from gradsleuth.records.evidence import Trace
-from gradsleuth.results import phrases
+from gradsleuth.results import phrases, recognition
 from gradsleuth.results.findings import Agreement, Finding, Findings, ScriptResult
 from gradsleuth.results.rows import Group, Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.folder import ResultFolder
 from gradsleuth.scheduling.study import slug_of
 from gradsleuth.survey.inputs import label
-
-# Ways to recognise a fault again, strictest first. None uses the line number.
-_IDENTITIES: tuple[Callable[[Finding], object], ...] = (
-    lambda fault: (fault.symptom, fault.cause, fault.file, fault.code),
-    lambda fault: (fault.symptom, fault.code or id(fault)),  # Another version may give it another cause.
-    lambda fault: (fault.symptom, fault.cause, fault.op, tuple(fault.sources)),  # Its line was edited.
-)
 
 
 @dataclass
@@ -79,7 +71,7 @@ class Diff:
         drifted = sum(bool(script.drifts or script.agreement) for script in self.scripts)
         return (
             f"Faults: {new} new, {fixed} fixed, {same} unchanged. "
-            f"Gradients drifted in {phrases.count(drifted, 'script')}."
+            f"The gradient changed in {phrases.count(drifted, 'script')}."
         )
 
 
@@ -176,15 +168,10 @@ def _set_aside_unshared_symptoms(result: ScriptDiff, old: list[str], new: list[s
 def _script_diff(
     before: ScriptResult, after: ScriptResult, old: StoredScenario | None, new: StoredScenario | None
 ) -> ScriptDiff:
-    result = ScriptDiff(after.name, new=list(after.faults))
-    gone = list(before.faults)
-    for identity in _IDENTITIES:
-        for fault in list(result.new):
-            twin = next((earlier for earlier in gone if identity(earlier) == identity(fault)), None)
-            if twin:
-                gone = [earlier for earlier in gone if earlier is not twin]
-                result.new = [other for other in result.new if other is not fault]
-                result.unchanged.append(fault)
+    result, twins = ScriptDiff(after.name), recognition.twins(before.faults, after.faults)
+    for index, fault in enumerate(after.faults):
+        (result.unchanged if index in twins else result.new).append(fault)
+    gone = [fault for index, fault in enumerate(before.faults) if index not in twins.values()]
     if old is None or new is None:
         result.incomparable.append("the stored runs are missing, so gradients were not compared")
     old_rows, new_rows = (stored.rows[one.variant] if stored else [] for stored, one in ((old, before), (new, after)))
@@ -199,6 +186,9 @@ def _script_diff(
     if old and new:
         _drift(result, old_rows, new_rows, old, new)
         result.files = _script_in(old, before.variant).files, _script_in(new, after.variant).files
+        if parting := result.agreement and result.agreement.parting:
+            for spot, files in zip((parting.old, parting.new), result.files, strict=True):
+                spot.quote(files)
     return result
 
 
@@ -222,7 +212,7 @@ def _key(row: Row, with_env: bool) -> tuple[tuple[str, str], ...]:
 def _groups(rows: list[Row], with_env: bool) -> dict[tuple[tuple[str, str], ...], Group]:
     grouped: dict[tuple[tuple[str, str], ...], list[Row]] = {}
     for row in rows:
-        if row.usable and not row.planned.until_end:
+        if row.usable and not row.planned.watches:
             grouped.setdefault(_key(row, with_env), []).append(row)
     return {key: Group(members) for key, members in grouped.items()}
 
@@ -251,7 +241,7 @@ def _drift(
     differing, covered = [], []
     for key in (key for key in news if key in olds):
         if olds[key].divergence or news[key].divergence:
-            obstacles["the runs do not repeat"] += 1
+            obstacles["identical runs already differ"] += 1
             continue
         before, after = olds[key].like(news[key].first), news[key].first
         found = contrast(before, after, old.values, new.values)
@@ -277,7 +267,7 @@ def _drift(
                 )
             )
     differing.sort(key=lambda sides: (not (sides[0][2] and sides[1][2]), not sides[1][0].is_whole))
-    result.agreement = next(filter(None, (stored_runs.explain(*sides, "the old run") for sides in differing[:4])), None)
+    result.agreement = next(filter(None, (stored_runs.explain(*sides, "old") for sides in differing[:4])), None)
     result.steps = set.intersection(*covered) if covered else set()
     result.drifts.sort(key=lambda drift: -drift.relative)
     result.incomparable += [

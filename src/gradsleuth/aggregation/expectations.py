@@ -2,7 +2,7 @@
 
 from gradsleuth.config.scenario import Expectation
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.results.findings import ExpectationResult
+from gradsleuth.results.findings import ExpectationResult, ScriptResult
 from gradsleuth.results.rows import Row
 
 
@@ -38,3 +38,16 @@ def mark_unexpected(expected: list[Expectation], rows: list[Row], findings: list
     for finding in findings:
         listed = any(finding.symptom in e.present and finding.run_ids & _selected(e, rows) for e in expected)
         finding.unexpected = finding.severity == "fault" and not listed
+
+
+def link_cures(variants: list[ScriptResult]) -> None:
+    """A variant cures a symptom if the scenario expects it to be free of it, and the runs bore that out."""
+    for finding in (finding for variant in variants for finding in variant.findings):
+        finding.cured_in = [other.variant for other in variants if _is_free_of(other, finding.symptom)]
+
+
+def _is_free_of(variant: ScriptResult, symptom: str) -> bool:
+    """One that computes something else than the scenario's reference is no cure."""
+    shown = any(symptom in one.absent and one.result == "met" and not one.when for one in variant.expectations)
+    differs = any(finding.is_a_difference for finding in (*variant.findings, *variant.ignored))
+    return shown and not differs and not variant.faults

@@ -9,6 +9,8 @@ from gradsleuth.results.findings import ResultModel
 from gradsleuth.results.rows import Row
 
 _SEEDS_SHOWN = 5
+# The other symptoms are looked for only in the script's own execution mode.
+_IN_EVERY_MODE = ("none_gradient", "non_finite", "wrong_gradient", "weights_reset", "run_to_run", "mismatch")
 
 
 class Cell(ResultModel):
@@ -33,6 +35,10 @@ def cells_of(verdict: Verdict) -> list[Cell]:
         showing = {_apart_from(axis, row) for row in verdict.rows if row.id in faulty}
         if len(by_value) > 1 or axis in ("seed", "device", "mode"):
             cells += [_cell(axis, value, rows, faulty, showing) for value, rows in by_value.items()]
+    if any(fault.symptom not in _IN_EVERY_MODE for fault in verdict.faults):
+        for cell in cells:
+            if cell.axis == "mode" and cell.value != "as_written" and cell.kind in ("checked", "open"):
+                cell.kind, cell.why = "open", "This fault is looked for only in the script's own execution mode."
     return cells
 
 
@@ -50,15 +56,15 @@ def _cell(axis: str, value: str, rows: list[Row], faulty: set[str], showing: set
     elif not ran:
         cell.kind, cell.why = "not_tested", _commonest(rows)
     elif showing and not any(row.usable for row in alike):
-        cell.kind, cell.why = (
-            "open",
-            f"the runs that show the fault were {_commonest(alike) or 'not made with this value'}",
-        )
+        untried = "The settings that show the fault did not run with this value."
+        cell.kind, cell.why = "open", f"{untried} {_commonest(alike)}".strip()
     elif failed:
         cell.kind, cell.why = "open", _commonest(failed)
     return cell
 
 
 def _commonest(rows: list[Row]) -> str:
-    reasons = Counter(f"{row.run.outcome}: {row.run.reason or 'it took no gradient'}" for row in rows)
+    words = {"refused": "Stopped by TensorFlow", "ok": "Ran", "missing": "Never finished"}
+    outcomes = ((words.get(row.run.outcome, row.run.outcome.capitalize()), row.run.reason) for row in rows)
+    reasons = Counter(f"{outcome}: {reason or 'it took no gradient'}" for outcome, reason in outcomes)
     return next((reason for reason, _ in reasons.most_common(1)), "")

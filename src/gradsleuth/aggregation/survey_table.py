@@ -3,24 +3,33 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-import pandas as pd
-
+from gradsleuth.results import phrases
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.scheduling.study import Place
 
+VERDICTS = {
+    "fault": "faulty",
+    "raw_op_only": "wrong only as a raw op",
+    "not_promised": "nondeterministic only with determinism off",
+    "ok": "right",
+    "not_checked": "not checked",
+    "unsupported": "unsupported",
+}
 
-def as_frame(cells: list[Surveyed]) -> pd.DataFrame:
+
+def records_of(cells: list[Surveyed]) -> list[dict[str, object]]:
     def record(cell: Surveyed) -> dict[str, object]:
         first = {"op": cell.op, "input": cell.input, "dtype": cell.dtype, "order": str(cell.order or "")}
-        return first | cell.setting | cell.model_dump(include={"tf_version", "gpu_model", "verdict", "reason"})
+        last = cell.model_dump(include={"tf_version", "gpu_model", "verdict", "reason", "qualifier"})
+        return first | cell.setting | last
 
-    return pd.DataFrame.from_records(list(map(record, cells)))
+    return list(map(record, cells))
 
 
 def verdict_of(cells: list[Surveyed]) -> str:
-    """Of an op: `fault` or `ok` if any of its rows was checked."""
-    verdicts = {"fault" if cell.is_fault else cell.verdict for cell in cells}
-    return next(word for word in ("fault", "ok", "not_checked", "unsupported") if word in verdicts)
+    """Of an op: the first of `VERDICTS` that any of its rows has."""
+    verdicts = {"fault" if cell.is_fault else cell.qualifier or cell.verdict for cell in cells}
+    return next(word for word in VERDICTS if word in verdicts)
 
 
 @dataclass
@@ -33,13 +42,11 @@ class Tally:
 
     @property
     def sentence(self) -> str:
-        counts, total = self.counts, self.counts.total()
-        checked, of = self.in_scope["fault"] + self.in_scope["ok"], self.in_scope.total()
+        of = self.in_scope.total()
+        checked = of - self.in_scope["not_checked"] - self.in_scope["unsupported"]
+        parts = ", ".join(f"{self.counts[key]} {words}" for key, words in VERDICTS.items() if self.counts[key])
         scope = f" Of the {of} that take floats and run on a CPU, {checked} were checked." if of else ""
-        return (
-            f"{self.place}: of {total} gradients, {counts['fault']} have a fault, {counts['ok']} have none, "
-            f"{counts['unsupported']} are unsupported and {counts['not_checked']} were not checked.{scope}"
-        )
+        return f"{self.place}, {phrases.count(self.counts.total(), 'op')}: {parts}.{scope}"
 
 
 def tallies(cells: list[Surveyed]) -> list[Tally]:

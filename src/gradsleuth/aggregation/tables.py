@@ -1,24 +1,26 @@
 """`runs.csv`: a row per run."""
 
+import csv
 import dataclasses
+import io
+import math
+import re
 from collections import defaultdict
-
-import pandas as pd
 
 from gradsleuth.aggregation.details import provenance_of
 from gradsleuth.aggregation.verdict import Verdict
 from gradsleuth.diagnosis.subject import RunDistance
 
 _NO_DISTANCE = dict.fromkeys(field.name for field in dataclasses.fields(RunDistance))
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def runs_of(verdict: Verdict) -> pd.DataFrame:
+def runs_of(verdict: Verdict) -> list[dict[str, object]]:
     symptoms: dict[str, dict[str, None]] = defaultdict(dict)
     for finding in verdict.faults:
         for run_id in finding.run_ids:
             symptoms[run_id][finding.symptom] = None
-    records = []
+    records: list[dict[str, object]] = []
     for row in verdict.rows:
         provenance, distance = provenance_of(row), verdict.distances.get(row.id)
         records.append(
@@ -41,19 +43,24 @@ def runs_of(verdict: Verdict) -> pd.DataFrame:
                 **(vars(distance) if distance else _NO_DISTANCE),
                 **{f"effective_{axis}": value for axis, value in row.effective.items()},
                 **provenance,
-                "extent": "to_the_end" if row.planned.until_end else "whole" if row.is_whole else "brief",
+                "extent": row.extent,
                 "draws": "equal" if row.planned.equal_draws else "own",
             }
         )
-    return pd.DataFrame.from_records(records)
+    return records
 
 
-def to_csv(runs: pd.DataFrame, header: bool) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text: pd.DataFrame = runs.select_dtypes(include="string")
-    safe = runs.assign(**{str(name): _defused(column) for name, column in text.items()})
-    return safe.to_csv(index=False, header=header, lineterminator="\n")
+def to_csv(records: list[dict[str, object]], header: bool) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(records[0]) if records else [], lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in record.items()} for record in records)
+    return text.getvalue()
 
 
-def _defused(column: "pd.Series[str]") -> "pd.Series[str]":
-    return column.mask(column.str.match(_FORMULA), "'" + column)
+def _cell(value: object) -> object:
+    """NaN is left empty. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -27,7 +27,8 @@ def build(
                 tf_version=next((row.tf_version for row in here if row.tf_version), ""),
                 tested=any(row.usable for row in here),
                 faults={
-                    f.symptom: f"values {f.facts['values']}" if "values" in f.facts else "" for f in reversed(faults)
+                    f.symptom: f"gradients {f.facts['values']} after each reset" if "values" in f.facts else ""
+                    for f in reversed(faults)
                 },
                 error=next((row.run.reason for row in here if row.run.outcome not in ("ok", "skipped", "refused")), ""),
             )

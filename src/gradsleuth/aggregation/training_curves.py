@@ -41,6 +41,8 @@ def of(verdict: Verdict, values: Lookup) -> TrainingCurves | None:
     for seen in subject.plainest(subject.own).observations.values():
         calls[seen.call].append(seen)
     fault = verdict.faults[0] if verdict.faults else None
+    if fault and fault.symptom == "weights_reset":  # It comes after these steps, which look healthy.
+        return None
     blamed = fault and key_of(fault.at)
     steps = max(
         calls.values(), key=lambda run: (run[0].key == blamed, len(run) >= _FEWEST_STEPS, len(run[0].gradients))

@@ -1,24 +1,21 @@
 """Puts one script's findings together: merged, located, silenced where asked, and sorted."""
 
-import linecache
-import re
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 
 from gradsleuth.aggregation import coverage, expectations, timeline
 from gradsleuth.catalogue import SYMPTOMS
 from gradsleuth.diagnosis.job import DiagnosedScript
+from gradsleuth.diagnosis.silencing import is_ignored, matches, text_at
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import Script, Site, digest_of, key_of
+from gradsleuth.records import Script, digest_of, key_of
 from gradsleuth.results.findings import Learning, ScriptResult, Unchecked
 from gradsleuth.results.ledger import status_of
+from gradsleuth.results.recognition import mark_accepted
 from gradsleuth.results.rows import Row
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling.study import ScenarioPlan, slug_of
-
-_INLINE_IGNORE = re.compile(r"#\s*gradsleuth:\s*ignore\[([^\]]*)\]", re.IGNORECASE)
 
 
 @dataclass
@@ -47,12 +44,14 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
     for finding in found:
         locate(finding, plan, script)
         _name_the_test(finding, rows)
-        if _matches(finding, plan.fail_on):
+        if matches(finding, plan.fail_on):
             finding.severity = "fault"
         finding.runs = sum(row.id in finding.run_ids for row in listed) or len(finding.run_ids)
         finding.example_runs = [row.id for row in rows if row.id in finding.run_ids and not row.planned.repeat][:20]
     found.sort(key=lambda finding: finding.severity != "fault")
     ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
+    mark_accepted([finding for finding in found if finding not in ignored], plan.baseline.get(script.variant, []))
+    ignored += [finding for finding in found if finding.accepted]
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]
     endings = {(row.run.outcome, row.run.reason) for row in listed}
     # An unlisted run that ended in a way of its own is still a gap.
@@ -118,7 +117,7 @@ def merged(findings: list[Diagnosed]) -> list[Diagnosed]:
         where = {"rounding": None, "gpu_risk": finding.op}.get(finding.symptom, line)
         first = by_cause.setdefault((finding.symptom, finding.cause, finding.severity, where), finding.model_copy())
         first.run_ids = first.run_ids | finding.run_ids
-        first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause, first.facts)
+        first.advice = first.advice or SYMPTOMS[first.symptom].advice_for(first.cause, {"op": first.op, **first.facts})
     return sorted(by_cause.values(), key=_rank)
 
 
@@ -126,17 +125,11 @@ def _rank(finding: Diagnosed) -> tuple[bool, bool, int]:
     return finding.severity != "fault", not finding.facts.get("likely_cause"), list(SYMPTOMS).index(finding.symptom)
 
 
-def _text_at(script: Script, site: Site) -> str:
-    if site.file in script.files:
-        return "".join(script.files[site.file].split("\n")[site.line - 1 : site.line])
-    return linecache.getline(str(Path(script.path).parent / site.file), site.line)
-
-
 def place(finding: Diagnosed, script: Script) -> None:
     """Fills in the file, the line and its text."""
     if finding.site:
         finding.file, finding.line, finding.layer = finding.site.file, finding.site.line, finding.site.layer
-        finding.code = _text_at(script, finding.site).strip() or None
+        finding.code = text_at(script, finding.site).strip() or None
 
 
 def locate(finding: Diagnosed, plan: ScenarioPlan, script: Script) -> None:
@@ -157,14 +150,3 @@ def _name_the_test(finding: Diagnosed, rows: list[Row]) -> None:
     )
     if finding.test:
         finding.message += f", in {finding.test}"
-
-
-def is_ignored(finding: Diagnosed, script: Script, patterns: list[str]) -> bool:
-    for site in filter(None, [finding.site, *finding.related]):
-        for listed in _INLINE_IGNORE.findall(_text_at(script, site)):
-            patterns = patterns + [word.strip().lower() for word in listed.split(",")]
-    return _matches(finding, patterns)
-
-
-def _matches(finding: Diagnosed, patterns: list[str]) -> bool:
-    return finding.symptom in patterns or f"{finding.symptom}:{finding.cause}" in patterns

@@ -54,7 +54,7 @@ def _explosion(steps: list[StepSample], trajectory: Trajectory) -> Iterator[Susp
         cause, site = "step_size", _update_site(layer, trajectory) or onset.seen.site
     else:
         cause, site = "amplification", layer.site
-        detail += " The weights stay of a size, so this layer magnifies small changes."
+        detail += " The weights do not grow, so it is this layer that amplifies small changes."
     evidence = Evidence("exploding_gradient", cause, detail, onset.id, site=site, sources=[layer.name])
     evidence.related = list(filter(None, [onset.seen.site, layer.site]))
     evidence.facts = {"step": onset.seen.step, "first_loss": first.loss, "peak_loss": top}

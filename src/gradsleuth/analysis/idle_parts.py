@@ -39,3 +39,17 @@ def layers_in_inference_mode(trajectory: Trajectory) -> Iterator[Suspicion]:
             detail = f"It never ran with `training=True` under a tape, while {block} trained."
             evidence = Evidence("inference_mode", "no_training_flag", detail, step.id, site=layer.site)
             yield Suspicion(evidence, f"{layer.name} runs in inference mode while its block is trained")
+
+
+def updated_teachers(trajectory: Trajectory) -> Iterator[Suspicion]:
+    for teacher in trajectory.inventory.teachers:
+        step = _last_step_training(trajectory, teacher.students_weights)
+        moved = [w for w in trajectory.named(teacher.weights) if step and w.moved and step.norms.get(w)]
+        if step and moved:
+            detail = (
+                f"`training=False` only sets the mode of dropout and batch normalisation. {names_of(moved)} get a "
+                "gradient beside the other model's, and are updated with it."
+            )
+            evidence = Evidence("inference_mode", "updated_teacher", detail, step.id, site=teacher.site)
+            evidence.sources = [weight.name for weight in moved]
+            yield Suspicion(evidence, f"{teacher.name} is called with `training=False`, but is still trained")

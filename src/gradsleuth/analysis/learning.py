@@ -9,6 +9,8 @@ import numpy as np
 
 from gradsleuth import thresholds
 from gradsleuth.analysis.trajectory import StepSample, Trajectory
+from gradsleuth.records import key_of
+from gradsleuth.records.trajectory import Metric
 
 Trend = Literal["falls", "flat", "rises", "unclear"]
 
@@ -24,11 +26,43 @@ class LossCurve:
 
 
 def curves(trajectory: Trajectory) -> Iterator[LossCurve]:
-    """Of each gradient call that is made again and again for variables, which are given to an optimizer or change."""
-    for steps in trajectory.by_call.values():
+    """Of each gradient call that is made again and again for variables, which are given to an optimizer or change.
+
+    Each replica makes a call of its own, and the first stands for all.
+    """
+    calls: dict[object, list[StepSample]] = {}
+    for call, steps in trajectory.by_call.items():
+        phase_and_thread = call.removeprefix(key_of(call))
+        calls.setdefault((steps[0].seen.site, steps[0].seen.test, phase_and_thread, *steps[0].norms), steps)
+    for steps in calls.values():
         trains = any(weight in trajectory.trained or weight.written_at for weight in steps[0].norms)
         if len(steps) > 1 and (trains or steps[0].seen.fit or (steps[0].norms and trajectory.optimizers)):
             yield LossCurve(steps, [step.loss / _loss_scale(trajectory, step) for step in steps])
+
+
+def has_a_rival(curve: LossCurve, trajectory: Trajectory) -> bool:
+    """Whether other weights are trained between its steps, as in a GAN or between an actor and a critic."""
+    first, last = curve.steps[0], curve.steps[-1]
+    between = (step for step in trajectory.steps if first.seen.time < step.seen.time < last.seen.time)
+    return any(weight.moved and weight not in first.norms for step in between for weight in step.norms)
+
+
+def metric_of(curve: LossCurve, trajectory: Trajectory) -> Metric | None:
+    """The first one of its `fit`."""
+    fit = curve.steps[0].seen.fit
+    return next((metric for metric in trajectory.inventory.metrics if fit and metric.site == fit.site), None)
+
+
+def improves(metric: Metric | None) -> bool:
+    """Only an accuracy or an AUC has a scale that is known."""
+    if metric is None or not any(word in metric.name.lower() for word in ("acc", "auc")):
+        return False
+    return metric.values[-1] - metric.values[0] >= thresholds.METRIC_IMPROVES
+
+
+def verdict(curve: LossCurve, metric: Metric | None) -> Trend:
+    """A metric settles what the noise of the loss leaves open."""
+    return "falls" if curve.trend == "unclear" and improves(metric) else curve.trend
 
 
 def _loss_scale(trajectory: Trajectory, step: StepSample) -> float:

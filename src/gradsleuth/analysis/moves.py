@@ -5,11 +5,11 @@ Any other is only suspect, since added noise looks the same. A run with the grad
 """
 
 import bisect
+import functools
 import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -97,12 +97,11 @@ def moves_of(trajectory: Trajectory, call: CallId) -> list[Move]:
     return moves
 
 
-def unexplained(trajectory: Trajectory) -> Iterator[Unexplained]:
-    for call in trajectory.by_call:
-        moves = moves_of(trajectory, call)
-        found = _repeated(moves) or _unpredicted(moves, "given") or _unpredicted(moves, "change")
-        if found:
-            yield found
+@functools.lru_cache(maxsize=6)  # The fits take up to a second, and each round of triage asks again.
+def unexplained(trajectory: Trajectory) -> list[Unexplained]:
+    calls = (moves_of(trajectory, call) for call in trajectory.by_call)
+    found = (_repeated(moves) or _unpredicted(moves, "given") or _unpredicted(moves, "change") for moves in calls)
+    return list(filter(None, found))
 
 
 def _repeated(moves: list[Move]) -> Unexplained | None:

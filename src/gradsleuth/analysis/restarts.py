@@ -23,16 +23,20 @@ def find(trajectory: Trajectory) -> Iterator[Suspicion]:
         if not step or handovers < max(2, len(chain) - 2):
             continue
         longest = max(optimizer.updates for optimizer in chain)
-        detail = (
-            f"This line made {len(chain)} of them for the same weights. Each lost what the last had learnt, after "
-            f"{'one update' if longest == 1 else f'at most {longest} updates'}."
-        )
+        lasted = "one update" if longest == 1 else f"at most {longest} updates"
+        if any(other.seen.after_leaving and other.seen.key == step.seen.key for other in trajectory.steps):
+            lasted = f"a loop that was left at {longest} updates"
+        detail = f"This line made {len(chain)} optimizers for the same weights. Each lost its state after {lasted}."
+        # Where each optimizer has a phase of its own, keeping the first shows only in the later ones.
+        step = [
+            other for other in trajectory.steps if (other.seen.key, other.seen.step) == (step.seen.key, step.seen.step)
+        ][-1]
         cause = "every_step" if longest == 1 else "in_a_loop"
         evidence = Evidence("optimizer_reset", cause, detail, step.id, site=first.site)
         evidence.sources, evidence.related = [weight.name for weight in weights], list(filter(None, [step.seen.site]))
         evidence.meant = handovers < thresholds.AGAIN_AND_AGAIN  # A few stages, each with its own rate.
         remedy = Remedy("keep_optimizer", weights=first.updated)
-        yield Suspicion(evidence, f"{first.name} is made anew while the same weights train on", [remedy])
+        yield Suspicion(evidence, f"{first.name} is created again and again for the same weights", [remedy])
 
 
 def _takes_over(old: Optimizer, new: Optimizer) -> bool:

@@ -45,9 +45,9 @@ def _zero_rate(
         return []
     first = updates[-idle]
     since = first.record.iteration or len(updates) - idle + 1
-    detail = f"The rate is 0 in the last {idle} of {len(updates)} updates, so they change nothing."
+    detail = f"The learning rate is 0 in the last {idle} of {len(updates)} updates, so they change nothing."
     if optimizer.rate_ahead == 0:
-        detail += " Its schedule never gives another rate again."
+        detail += " Its schedule stays at 0 from there on."
     message = f"the learning rate is 0 from step {since} on"
     found = of_an_update("zero_rate", message, detail, step, optimizer.site, first.weights)
     found.waits = not (lasting and optimizer.rate_ahead == 0)  # A callback may yet raise it.
@@ -74,7 +74,7 @@ def _stay_put(optimizer: Optimizer, updates: list[UpdateSample], step: StepSampl
         detail += f" They are {half.dtype} variables, too coarse for the step or for the optimizer's own constants."
     elif set(still) <= set(lost_to_rounding):
         cause, message = "rounded_away", f"updates of {names_of(still)} are too small to change them"
-        detail += "" if rate is None else f" At a rate of {rate:.3g}, each step is below their last bit."
+        detail += "" if rate is None else f" At a learning rate of {rate:.3g}, each update is rounded away."
     else:
         cause, message = "no_move", f"the optimizer leaves {names_of(still)} unchanged"
     found = of_an_update(cause, message, detail, step, optimizer.site, still)
@@ -137,7 +137,7 @@ def _zeros_with_momentum(
         update, step, zeroed = coasting[-1]
         detail = (
             f"In {len(coasting)} of {len(updates)} steps, {optimizer.name} was given zeros in place of their gradient. "
-            "Its momentum moved them all the same."
+            "Its momentum still moved them."
         )
         message = f"zeros are given to an optimizer with momentum, which still moves {names_of(zeroed)}"
         found = of_an_update("zeros_with_momentum", message, detail, step, update.record.site, zeroed)

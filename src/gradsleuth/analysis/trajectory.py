@@ -146,7 +146,8 @@ def cosine(first: Array, second: Array) -> float:
     if first.shape != second.shape:
         return math.nan
     first, second = first.astype(np.float64), second.astype(np.float64)
-    return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second)))
+    lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
+    return float(np.sum(first * second)) / lengths if lengths else math.nan
 
 
 def names_of(weights: list[Weight], shown: int = 3) -> str:

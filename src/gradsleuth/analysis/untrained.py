@@ -145,7 +145,7 @@ def _made_anew(steps: list[StepSample], trained: set[Weight], trajectory: Trajec
     # With nothing that lasts, each step may be a trial of its own. But a trial looks at what its update did.
     wasted = sum(weight.unread for weight in groups[0]) > len(groups[0]) / 2
     evidence.meant = not (lasting or shared or wasted)
-    return [Suspicion(evidence, f"each step makes {names_of(latest)} anew, so no update lasts")]
+    return [Suspicion(evidence, f"each step creates {names_of(latest)} again, so no update lasts")]
 
 
 def _starts_afresh(

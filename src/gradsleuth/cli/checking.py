@@ -9,11 +9,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from gradsleuth.cli import exits, progress
+from gradsleuth.cli import accepting, exits, output, progress
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options
 from gradsleuth.config import scenario, schema
@@ -23,23 +25,46 @@ from gradsleuth.records import secrets
 from gradsleuth.records.store import write_atomically
 from gradsleuth.report import ending
 from gradsleuth.results import progress_log
+from gradsleuth.results.findings import Findings
 from gradsleuth.runner import machine, scratch
 from gradsleuth.scheduling import environments, invalidation, protection, snakemake_jobs
 from gradsleuth.scheduling.folder import ResultFolder
 from gradsleuth.scheduling.study import LAUNCH_FOLDER, Execution, Study
 
 # Snakemake makes a temporary folder as it starts, which a kill would leave behind. So it makes it among ours.
-_SNAKEMAKE = "import sys, tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
+_SNAKEMAKE = (
+    "from gradsleuth import startup; startup.collect_garbage_seldom(); "
+    "import sys, tempfile; tempfile.tempdir = sys.argv.pop(1); from snakemake.cli import main; main()"
+)
 _SNAKEMAKES_TEMPORARY = "tmp"
 _SECONDS_TO_REPORT, _PER_SCRIPT = 3.0, 0.2  # What a budget holds back.
 
 
+@dataclass
+class Outcome:
+    study: Study
+    status: int
+    findings: Findings | None = None  # None if the workflow failed before it had any.
+
+
 def run(options: Options, document: Document | None = None) -> int:
     """With `document`, that is the whole config."""
+    if options.write_baseline:
+        accepting.earlier_entries(options.write_baseline)  # A file that is no baseline is refused before any run.
+    with output.text_aside(options.output_format):
+        outcome = check(options, document)
+        if options.write_baseline and outcome.findings:
+            outcome.status = accepting.write(options.write_baseline, outcome.study, outcome.findings)
+    if outcome.findings:
+        output.write(options.output_format, outcome.study, outcome.findings, lambda one: one.severity == "fault")
+    return outcome.status
+
+
+def check(options: Options, document: Document | None = None) -> Outcome:
     os.environ[LAUNCH_FOLDER] = str(Path.cwd())
     if "PYTHONPATH" in os.environ:  # The workflow runs in another folder.
         os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, os.environ["PYTHONPATH"].split(os.pathsep)))
-    profile = _find_profile(options.profile) if options.profile else None
+    profile = find_profile(options.profile) if options.profile else None
     on_cluster = is_for_a_cluster(options)
     study = Study(document or options.document(on_cluster))
     total = study.count_runs()
@@ -49,9 +74,7 @@ def run(options: Options, document: Document | None = None) -> int:
         raise InputError("arguments after -- are for bare scripts. A scenario gives its own in scenario.yaml.")
     folder = study.folder
     command = _snakemake(study, profile, on_cluster, options.cores)
-    if on_cluster:
-        snakemake_jobs.require_acceptance(study)
-    warnings = [] if on_cluster else protection.require(study)
+    warnings = snakemake_jobs.require_acceptance(study) if on_cluster else protection.require(study)
     folder.claim()
     for line in invalidation.prepare(study, options.fresh).lines:
         print(line, flush=True)
@@ -65,9 +88,9 @@ def run(options: Options, document: Document | None = None) -> int:
     reserve = _SECONDS_TO_REPORT + _PER_SCRIPT * len(variants)
     deadline = exits.STARTED + (study.config.budget or math.inf) - reserve
     log = folder.data / "snakemake.log"
-    with log.open("wb") as output:
+    with log.open("wb") as said:
         workflow = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, preexec_fn=_end_with_us
+            command, stdin=subprocess.DEVNULL, stdout=said, stderr=said, preexec_fn=_end_with_us
         )
         interrupted = False
         before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -78,21 +101,21 @@ def run(options: Options, document: Document | None = None) -> int:
         signal.signal(signal.SIGINT, before)  # A second Ctrl-C ends the command at once.
     if in_time:
         scratch.sweep()
-        return _conclude(folder, workflow.returncode, log)
+        return _conclude(study, workflow.returncode, log)
     _stop(workflow, on_cluster)
-    status = _conclude_early(study, on_cluster, "Ctrl-C" if interrupted else "`--budget`")
+    outcome = _conclude_early(study, on_cluster, "Ctrl-C" if interrupted else "`--budget`")
     scratch.sweep()
     if interrupted:
         sys.stdout.flush()
         exits.interrupted()
-    return status
+    return outcome
 
 
 def is_for_a_cluster(options: Options) -> bool:
-    return bool(options.profile and _submits_jobs(_find_profile(options.profile)))
+    return bool(options.profile and _submits_jobs(find_profile(options.profile)))
 
 
-def _find_profile(name: str) -> Path:
+def find_profile(name: str) -> Path:
     settings = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"), "snakemake")
     for folder in (Path(name), Path("profiles", name), environments.WORKFLOW / "profiles" / name, settings / name):
         if any(folder.glob("config*.yaml")) or any(folder.glob("profile*.yaml")):
@@ -113,16 +136,20 @@ def _submits_jobs(profile: Path) -> bool:
 def _portable(study: Study) -> str:
     """The config as seen from inside the result folder, where Snakemake runs."""
     paths = scenario.locate(study.config.scenarios, "check")
-    envs = [environments.absolute(e) if environments.is_path(e) else e for e in study.config.axes["env"]]
-    values = study.config.model_dump() | {
-        "scenarios": [str(path) for path in paths],
-        "slurm": study.config.slurm.model_dump(exclude_unset=True),
-        "args": secrets.seal_arguments(study.config.args),
-        "results": "..",  # Whatever the folder is called, and wherever it is moved.
-        "matrix": study.config.axes | {"env": envs},
-        "writable": [environments.absolute(one) for one in study.config.writable],
+    own = {"scenarios": [str(path) for path in paths], "results": ".."}  # Wherever the folder is moved.
+    return yaml.safe_dump(from_anywhere(study.config) | own, sort_keys=False)
+
+
+def from_anywhere(config: schema.Config) -> dict[str, Any]:
+    """The config's values, with secrets sealed. Only `scenarios` and `results` still depend on the current folder."""
+    envs = [environments.absolute(e) if environments.is_path(e) else e for e in config.axes["env"]]
+    return config.model_dump() | {
+        "slurm": config.slurm.model_dump(exclude_unset=True),
+        "args": secrets.seal_arguments(config.args),
+        "matrix": config.axes | {"env": envs},
+        "writable": [environments.absolute(one) for one in config.writable],
+        "baseline": config.baseline and environments.absolute(config.baseline),
     }
-    return yaml.safe_dump(values, sort_keys=False)
 
 
 def _snakemake(study: Study, profile: Path | None, on_cluster: bool, cores: int | None) -> list[str]:
@@ -158,7 +185,7 @@ def _stop(workflow: "subprocess.Popen[bytes]", on_cluster: bool) -> None:
     workflow.wait()
 
 
-def _conclude_early(study: Study, on_cluster: bool, by: str) -> int:
+def _conclude_early(study: Study, on_cluster: bool, by: str) -> Outcome:
     """The verdict so far, from the runs and answers that are stored."""
     from gradsleuth.report import terminal
 
@@ -168,14 +195,16 @@ def _conclude_early(study: Study, on_cluster: bool, by: str) -> int:
             write_atomically(file, study.plan(slug, Execution(on_cluster)).model_dump_json())
     reason = f"{by} stopped the check first; the same command goes on from here"
     ending.report_what_finished(study.folder, list(map(str, plans.values())), reason)
-    return (
-        terminal.print_summary(study.folder, brief=False).exit_code if study.folder.report.exists() else NOT_ALL_CHECKED
-    )
+    if not study.folder.report.exists():
+        return Outcome(study, NOT_ALL_CHECKED)
+    findings = terminal.print_summary(study.folder, brief=False)
+    return Outcome(study, findings.exit_code, findings)
 
 
-def _conclude(folder: ResultFolder, status: int, log: Path) -> int:
+def _conclude(study: Study, status: int, log: Path) -> Outcome:
     from gradsleuth.report import terminal
 
+    folder = study.folder
     fresh = status == 0 or (
         folder.findings.exists() and folder.findings.stat().st_mtime >= (folder.data / "config.yaml").stat().st_mtime
     )
@@ -184,8 +213,9 @@ def _conclude(folder: ResultFolder, status: int, log: Path) -> int:
         for line in _job_errors(folder) or _refusals(log) or _last_words(log):
             print(f"  {line}", file=sys.stderr)
     if not fresh:
-        return NOT_ALL_CHECKED
-    return terminal.print_summary(folder, brief=False).exit_code or (NOT_ALL_CHECKED if status else 0)
+        return Outcome(study, NOT_ALL_CHECKED)
+    findings = terminal.print_summary(folder, brief=False)
+    return Outcome(study, findings.exit_code or (NOT_ALL_CHECKED if status else 0), findings)
 
 
 def _refusals(log: Path) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gradsleuth.cli.output import Format
 from gradsleuth.config import token_formats
 from gradsleuth.config.errors import InputError
 from gradsleuth.records import secrets
@@ -18,6 +19,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+ConfigFile = Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")]
+Profile = Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")]
+Cores = Annotated[int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")]
+MaxSteps = Annotated[int | None, typer.Option(min=1, help="How many steps of each loop to observe.", show_default="50")]
+Budget = Annotated[str | None, typer.Option(metavar="SECONDS", help="Stop by then, and list what is left unchecked.")]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="SYMPTOM[:CAUSE]", help="Silence a deliberate case.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Reuse no stored run.")]
+OutputFormat = Annotated[Format, typer.Option(help="What goes to the standard output.")]
+Module = Annotated[str | None, typer.Option("-m", metavar="MODULE", help="Run it as `python -m` would.")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="SYMPTOM", help="Look for this alone, as after a fix of your own.")
+]
 Unconfined = Annotated[bool, typer.Option("--unconfined", help="Let every run really write and delete files.")]
 Network = Annotated[bool, typer.Option("--network", help="Let every run reach the network and local servers.")]
 
@@ -36,32 +49,35 @@ def _permissions(unconfined: bool, network: bool) -> dict[str, object]:
 def check(
     context: typer.Context,
     scripts: Annotated[list[str] | None, typer.Argument(help="Scripts, notebooks or scenario folders.")] = None,
-    module: Annotated[str | None, typer.Option("-m", metavar="MODULE", help="Run it as `python -m` would.")] = None,
+    module: Module = None,
     out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-results")] = None,
-    config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+    config: ConfigFile = None,
     python: Annotated[str | None, typer.Option(help="The Python whose TensorFlow runs the scripts.")] = None,
-    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
-    cores: Annotated[int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="SYMPTOM[:CAUSE]", help="Silence a deliberate case.")
-    ] = None,
-    max_steps: Annotated[
-        int | None, typer.Option(min=1, help="How many steps of each loop to observe.", show_default="50")
-    ] = None,
+    profile: Profile = None,
+    cores: Cores = None,
+    ignore: Ignore = None,
+    max_steps: MaxSteps = None,
     fail_on: Annotated[
         list[str] | None, typer.Option(metavar="SYMPTOM[:CAUSE]", help="Count such notes as faults.")
     ] = None,
+    only: Only = None,
     allow_unseeded: Annotated[
-        bool, typer.Option("--allow-unseeded", help="A script that sets no seed gets a note, not a fault.")
+        bool,
+        typer.Option(
+            "--allow-unseeded", help="A script that sets no seed is run with ours, and has no fault for that."
+        ),
     ] = False,
     thorough: Annotated[bool, typer.Option("--thorough", help="Run every setting and repeat for all steps.")] = False,
     until_end: Annotated[
-        bool, typer.Option("--until-end", help="Watch the later steps for None, NaN and explosion.")
+        bool, typer.Option("--until-end", help="Watch all later steps, however long that takes.")
     ] = False,
-    budget: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="Stop by then, and list what is left unchecked.")
+    budget: Budget = None,
+    baseline: Annotated[str | None, typer.Option(metavar="FILE", help="Accept the faults in this file.")] = None,
+    write_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the faults to this file, and do not fail on them.")
     ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Reuse no stored run.")] = False,
+    output_format: OutputFormat = Format.TEXT,
+    fresh: Fresh = False,
     network: Network = False,
     unconfined: Unconfined = False,
 ) -> None:
@@ -73,10 +89,13 @@ def check(
     from gradsleuth.cli import checking
     from gradsleuth.cli.options import Options
 
+    if baseline and write_baseline:
+        raise InputError("--write-baseline accepts every fault, so it cannot go with --baseline.")
     keys: dict[str, object] = {"ignore": ignore, "max_steps": max_steps, "fail_on": fail_on, "budget": budget}
     keys |= {"allow_unseeded": allow_unseeded or None, "thorough": thorough or None, "until_end": until_end or None}
-    keys |= _permissions(unconfined, network)
+    keys |= {"only": only, "baseline": baseline} | _permissions(unconfined, network)
     options = Options(scripts or [], context.obj, module, out, config, python, profile, cores, fresh, keys)
+    options.output_format, options.write_baseline = output_format, write_baseline
     raise typer.Exit(checking.run(options))
 
 
@@ -86,7 +105,13 @@ def compare(
     new: Annotated[str, typer.Argument(help="The script that should agree with it.")],
     python: Annotated[list[str] | None, typer.Option(help="The Python for both. Give it twice for one each.")] = None,
     out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-results")] = None,
-    config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+    config: ConfigFile = None,
+    profile: Profile = None,
+    cores: Cores = None,
+    max_steps: MaxSteps = None,
+    budget: Budget = None,
+    output_format: OutputFormat = Format.TEXT,
+    fresh: Fresh = False,
     network: Network = False,
     unconfined: Unconfined = False,
 ) -> None:
@@ -95,18 +120,57 @@ def compare(
     Exits 0 if they agree, 1 if they part, and 3 if they could not be compared.
     """
     from gradsleuth.cli import comparing
+    from gradsleuth.cli.options import Options
 
-    raise typer.Exit(comparing.run(old, new, python or [], out, config, _permissions(unconfined, network)))
+    keys = {"max_steps": max_steps, "budget": budget} | _permissions(unconfined, network)
+    options = Options([], out=out, config=config, profile=profile, cores=cores, fresh=fresh, keys=keys)
+    options.output_format = output_format
+    raise typer.Exit(comparing.run(old, new, python or [], options))
+
+
+@app.command(options_metavar="[OPTIONS] [-- ARGS]")
+def bisect(
+    context: typer.Context,
+    script: Annotated[str | None, typer.Argument(help="A script or a notebook.")] = None,
+    git: Annotated[str | None, typer.Option(metavar="OLD..NEW", help="Search these commits.")] = None,
+    tensorflow: Annotated[str | None, typer.Option(metavar="OLD..NEW", help="Search these releases.")] = None,
+    module: Module = None,
+    out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-bisect")] = None,
+    config: ConfigFile = None,
+    python: Annotated[str | None, typer.Option(help="With --git, the Python that runs every commit.")] = None,
+    requirements: Annotated[
+        Path | None,
+        typer.Option(help="With --tensorflow, your packages.", show_default="requirements.txt, or pyproject.toml"),
+    ] = None,
+    profile: Profile = None,
+    cores: Cores = None,
+    ignore: Ignore = None,
+    only: Only = None,
+    max_steps: MaxSteps = None,
+    fresh: Fresh = False,
+    network: Network = False,
+    unconfined: Unconfined = False,
+) -> None:
+    """Find the first commit or TensorFlow release at which a fault appears or goes, or else the gradients part.
+
+    Exits 0 if it was found, and 3 if not.
+    """
+    from gradsleuth.cli import bisecting
+    from gradsleuth.cli.options import Options
+
+    keys = {"ignore": ignore, "only": only, "max_steps": max_steps} | _permissions(unconfined, network)
+    options = Options([script] if script else [], context.obj, module, out, config, python, profile, cores, fresh, keys)
+    raise typer.Exit(bisecting.run(git, tensorflow, requirements, options))
 
 
 @app.command()
 def survey(
     ops: Annotated[str | None, typer.Option(metavar="A,B", help="Only these ops.", show_default="all")] = None,
     out: Annotated[Path | None, typer.Option(help="The result folder.", show_default="gradsleuth-survey")] = None,
-    config: Annotated[Path | None, typer.Option(help="A config file, as for the workflow.")] = None,
+    config: ConfigFile = None,
     python: Annotated[str | None, typer.Option(help="The Python whose TensorFlow is surveyed.")] = None,
-    profile: Annotated[str | None, typer.Option(help="A Snakemake profile, such as slurm.")] = None,
-    cores: Annotated[int | None, typer.Option(min=1, help="How many cores to use.", show_default="all")] = None,
+    profile: Profile = None,
+    cores: Cores = None,
     unconfined: Unconfined = False,
 ) -> None:
     """Measure which of TensorFlow's own gradients are wrong, or do not repeat. Exits as `check` does."""

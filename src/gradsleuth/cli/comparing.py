@@ -5,13 +5,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from gradsleuth.cli import checking, written
+from gradsleuth.cli import checking, output, written
 from gradsleuth.cli.exits import NOT_ALL_CHECKED
 from gradsleuth.cli.options import Options, find_python
 from gradsleuth.config import scenario
 from gradsleuth.config.errors import InputError
 from gradsleuth.records import secrets
-from gradsleuth.results.findings import Findings
 from gradsleuth.scheduling import environments
 
 # The two are compared as written. `check` is for the other settings.
@@ -32,9 +31,7 @@ _DEFAULTS: dict[str, Any] = {
 _EXIT_CODES = {"agrees": 0, "parts": 1, "not_compared": NOT_ALL_CHECKED}
 
 
-def run(
-    old: str, new: str, pythons: list[str], out: Path | None, config_file: Path | None, keys: dict[str, Any]
-) -> int:
+def run(old: str, new: str, pythons: list[str], options: Options) -> int:
     if len(pythons) > 2:
         raise InputError("--python: give one for both sides, or one for each.")
     variants = {"old": _variant(old, "OLD"), "new": _variant(new, "NEW")}
@@ -44,13 +41,13 @@ def run(
     given = {"matrix": {"env": envs}, "cross": ["env"]} if envs else {}
     title = f"{_shown(new, variants['new'])} against {_shown(old, variants['old'])}"
     content = {"title": title, "reference": "old", "workdir": "command", "variants": variants}
-    options = Options([], out=out, config=config_file, keys=keys)
     document = written.study("compare", options, _DEFAULTS, given, content, {})
-    checking.run(options, document)
-    folder = written.folder_of(document)
-    if not folder.findings.exists():
+    with output.text_aside(options.output_format):
+        outcome = checking.check(options, document)
+    if not outcome.findings:
         return NOT_ALL_CHECKED
-    agreement = Findings.model_validate_json(folder.findings.read_bytes()).scripts[-1].agreement
+    output.write(options.output_format, outcome.study, outcome.findings, lambda finding: finding.is_a_difference)
+    agreement = outcome.findings.scripts[-1].agreement
     return _EXIT_CODES[agreement.verdict] if agreement else NOT_ALL_CHECKED
 
 

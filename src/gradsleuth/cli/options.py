@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gradsleuth.cli import pyproject
+from gradsleuth.cli.output import Format
 from gradsleuth.config import scenario, schema, sources
 from gradsleuth.config.errors import InputError
 from gradsleuth.config.yaml_file import Document
@@ -28,6 +29,8 @@ class Options:
     cores: int | None = None
     fresh: bool = False
     keys: dict[str, Any] = field(default_factory=dict)  # The flags that are named after a key of the config.
+    output_format: Format = Format.TEXT
+    write_baseline: Path | None = None
 
     def document(self, on_cluster: bool) -> Document:
         """The quick matrix, under pyproject.toml, under the user's config, under the command line."""
@@ -46,14 +49,19 @@ class Options:
             "--out": {"results": str(self.out)} if self.out else {},
             "--python": {"matrix": {"env": [find_python(self.python)]}} if self.python else {},
             "--": {"args": self.args} if self.args else {},
+            "--write-baseline": {"baseline": ""} if self.write_baseline else {},
         }
+        for option, values in layers.items():
+            document = document.overlaid(schema.from_values(values, option))
+        return self.with_flags(document)
+
+    def with_flags(self, document: Document) -> Document:
         for key, value in self.keys.items():
             if isinstance(value, list):  # These add to those of the config.
                 listed = document.data.get(key) or []
                 value = [*(listed if isinstance(listed, list) else [listed]), *value]
-            layers[f"--{key.replace('_', '-')}"] = {} if value is None else {key: value}
-        for option, values in layers.items():
-            document = document.overlaid(schema.from_values(values, option))
+            if value is not None:
+                document = document.overlaid(schema.from_values({key: value}, f"--{key.replace('_', '-')}"))
         return document
 
     def _scenarios(self, document: Document) -> list[str] | None:

@@ -11,7 +11,7 @@ from gradsleuth.config.errors import InputError
 from gradsleuth.config.yaml_file import Document, KeyPath
 from gradsleuth.scheduling import environments
 
-_PATHS = (("results",), ("scenarios",), ("writable",))
+_PATHS = (("results",), ("scenarios",), ("writable",), ("baseline",))
 
 
 def read(start: Path) -> Document:

@@ -24,8 +24,8 @@ def folder_of(document: Document) -> ResultFolder:
 def study(name: str, options: Options, defaults: Keys, given: Keys, content: Keys, files: dict[str, str]) -> Document:
     """The config: the command's defaults, under the user's file, under what the command line gives."""
     document = schema.read_layers(filter(None, [options.config]), below=schema.from_values(defaults, name))
-    given = given | options.keys | ({"results": str(options.out)} if options.out else {})
-    document = document.overlaid(schema.from_values(given, name))
+    given = given | ({"results": str(options.out)} if options.out else {})
+    document = options.with_flags(document.overlaid(schema.from_values(given, name)))
     for env in document.validate(Config).axes["env"]:  # A bad one is refused before anything is written.
         _ = environments.resolve(env, document.place(("matrix", "env"))).digest
     folder = folder_of(document)

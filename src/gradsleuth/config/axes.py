@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gradsleuth.config.errors import suggestion
 from gradsleuth.records import Setting
 
+UNCHANGED = "script unchanged"
 _SPELLINGS = {
     **dict.fromkeys(("true", "yes"), "on"),
     **dict.fromkeys(("false", "no"), "off"),
@@ -100,4 +101,4 @@ def describe(setting: Setting, skip: tuple[str, ...] = ()) -> str:
     changed = [
         f"{name}={value}" for name, value in setting.items() if name not in skip and value != AXES[name].untouched
     ]
-    return ", ".join(changed) or "as written"
+    return ", ".join(changed) or UNCHANGED

@@ -39,12 +39,8 @@ class Session:
     def translate(self, original: list[str]) -> tuple[list[str], list[int]]:
         """Gives as many lines of Python, and the indexes of the lines that will not be executed."""
         start = next((index for index, line in enumerate(original) if line.strip()), len(original))
-        skipped = []
-        while start < len(original):
-            if _TRANSPARENT_CELL_MAGIC.match(original[start]):
-                skipped.append(start)
-            elif original[start].strip():
-                break
+        skipped: list[int] = []
+        while start < len(original) and (_TRANSPARENT_CELL_MAGIC.match(original[start]) or not original[start].strip()):
             start += 1
         lines = [f"# {line}" if line.strip() else "" for line in original[:start]] + self._python(original[start:])
         lines += [""] * (len(original) - len(lines))

@@ -59,9 +59,8 @@ def _as_arguments(value: Any) -> Any:
 
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Arguments = Annotated[list[str], BeforeValidator(_as_arguments)]
-Symptoms = Annotated[
-    list[Annotated[str, AfterValidator(_symptom)]], BeforeValidator(_as_words), AfterValidator(_without_repeats)
-]
+Symptom = Annotated[str, AfterValidator(_symptom)]
+Symptoms = Annotated[list[Symptom], BeforeValidator(_as_words), AfterValidator(_without_repeats)]
 Ignores = Annotated[list[Annotated[str, AfterValidator(parse_ignore)]], BeforeValidator(_as_words)]
 AxisNames = Annotated[
     list[Annotated[str, AfterValidator(name_in("an axis", tuple(AXES)))]],

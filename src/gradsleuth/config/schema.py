@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from gradsleuth.config import yaml_file
 from gradsleuth.config.axes import AXES
-from gradsleuth.config.fields import Arguments, AxisNames, AxisValues, Ignores, Texts
+from gradsleuth.config.fields import Arguments, AxisNames, AxisValues, Ignores, Symptoms, Texts
 from gradsleuth.config.slurm import Slurm
 from gradsleuth.config.yaml_file import Document, Section
 from gradsleuth.records import Limits
@@ -41,10 +41,11 @@ class Config(Section):
     repeats: int = Field(default=2, ge=1)
     thorough: bool = True
     start: Annotated[Literal["fork", "cold"], BeforeValidator(_lower)] = "fork"
-    cold_control: bool = True
+    cold_control: Annotated[Literal["auto", "on", "off"], BeforeValidator(_as_switch)] = "auto"
     timeout: float = Field(default=300, gt=0, allow_inf_nan=False)
     max_steps: int = Field(default=50, ge=1)
     first_step: int = Field(default=1, ge=1)
+    watch: float = Field(default=5, gt=0, allow_inf_nan=False)
     until_end: bool = False
     budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     args: Arguments = []
@@ -54,6 +55,9 @@ class Config(Section):
     network: bool = False
     ignore: Ignores = []
     fail_on: Ignores = []
+    baseline: str = ""
+    only: Symptoms = []
+    patches: bool = True
     allow_unseeded: bool = False
     max_log_bytes: int = Field(default=64_000, ge=1000)
     max_tensor_bytes: int = Field(default=32_000_000, ge=0)

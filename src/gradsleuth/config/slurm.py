@@ -26,6 +26,8 @@ _KEY_OF_OPTION = {
     "--gpus": "matrix.device",
 }
 _TEMPORARY_REFUSAL = re.compile(r"not available now|down, drained|busy|temporarily|unable to contact", re.IGNORECASE)
+# Such as QOSMaxSubmitJobPerUserLimit, AssocGrpSubmitJobsLimit and MaxSubmitJobsPerAccount.
+SUBMIT_LIMIT = r"\b\w*(?:Max|Grp)SubmitJob\w*"
 
 
 class Slurm(Section):
@@ -39,6 +41,7 @@ class Slurm(Section):
     mem_mb: int = Field(default=4000, ge=1)
     runtime: int = Field(default=30, ge=1)
     max_runtime: int | None = Field(default=None, ge=1)
+    max_jobs: int | None = Field(default=None, ge=1)
     extra: str = ""
 
     @model_validator(mode="after")
@@ -146,10 +149,11 @@ def _refusal(options: list[tuple[str, list[str]]]) -> str:
     return " ".join(answer.stderr.split())
 
 
-def require_acceptance(slurm: Slurm, devices: Iterable[str], document: Document) -> None:
+def require_acceptance(slurm: Slurm, devices: Iterable[str], document: Document) -> list[str]:
     """Tries each kind of job with `sbatch --test-only`, and drops options until it passes, to name the key at fault.
 
-    A job that is refused even without options is no error here, because the profile may add the missing ones.
+    A job that is refused even without options is no error here, because the profile may add the missing ones. Nor is
+    a limit on submitted jobs, which gets a note.
     """
 
     def refuse(key: str, why: str) -> InputError:
@@ -163,9 +167,12 @@ def require_acceptance(slurm: Slurm, devices: Iterable[str], document: Document)
         if limit and slurm.minutes(1) > limit and not any("--qos" in words[0] for _, words in options):
             raise refuse("slurm.runtime", f"the partition allows {limit} minutes, so SLURM would never start the job.")
         message = _refusal(options)
+        if full := re.search(SUBMIT_LIMIT, message):
+            return [f"note: SLURM takes no more of your jobs now ({full[0]}). They are submitted when it does."]
         while message and options:
             key, words = options.pop()
             earlier = _refusal(options)
             if not earlier:
                 raise refuse(key, f'SLURM refuses a {device} job with {shlex.join(words)}: "{message}".')
             message = earlier
+    return []

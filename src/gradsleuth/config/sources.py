@@ -20,7 +20,6 @@ _LARGEST_HASHED_INPUT = 64_000_000
 class Sources:
     files: dict[str, str] = field(default_factory=dict)  # By path from the script's folder.
     libraries: set[str] = field(default_factory=set)
-    uses_hashes: bool = False
 
 
 def read_source(path: Path) -> str:
@@ -43,7 +42,6 @@ def scan(folder: Path, entry: str, text: str) -> Sources:
     while pending:
         name, code = pending.pop()
         for node in _nodes(code):
-            sources.uses_hashes |= depends_on_hashes(node)
             for module in _imported(node, name):
                 found = list(_files_of(beside, module))
                 if not found and module:

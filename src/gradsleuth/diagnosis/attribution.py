@@ -58,7 +58,7 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "identical")
     large = contrast.kind == "large"
     if not large and pair.racing:
-        return Judgement(pair, "rounding", "The runs race, which hides what this setting does to the last bits.")
+        return Judgement(pair, "rounding", "Identical runs differ too, which hides this setting's own rounding.")
     if not large and not pair.subjects[0].options.thorough:
         return Judgement(pair, "rounding", "`--thorough` finds the first op that differs.")
     if large and reported_already(pair):
@@ -68,7 +68,7 @@ def _judge(pair: Pair) -> Judgement:
     cause = _cause(pair, large)
     evidence = cause if isinstance(cause, Evidence) else None
     if not large:
-        why = cause.reason if cause and not isinstance(cause, Evidence) else "tracing removes the difference"
+        why = cause.reason if cause and not isinstance(cause, Evidence) else "it does not show when each op is recorded"
         return Judgement(pair, "rounding", f"The first op that differs was not found: {why}.", evidence)
     if isinstance(cause, Obstacle):
         frozen = python_state.kept_by_the_graph(pair) if _runs_python_again(pair) else None
@@ -83,7 +83,7 @@ def _judge(pair: Pair) -> Judgement:
         return Judgement(pair, "rounding", "No single op differs by more than rounding.")
     noise = Tracer(pair.subjects[0], pair.baseline).one(MeasureNoise(pair.has_tf32), pair.at.id)
     if isinstance(noise, Noise) and not isinstance(cause, Lost):
-        moves = f"moves this script's gradient {phrases.size(noise.size)}"
+        moves = f"changes this script's gradient {phrases.size(noise.size)}"
         if noise.explains(contrast.relative):
             return Judgement(pair, "rounding", f"{'Simulated TF32' if pair.has_tf32 else 'Rounding'} alone {moves}.")
         if not noise.can_tell:
@@ -119,7 +119,7 @@ def _between_kernels(pair: Pair, large: bool) -> Cause:
         return None
     tensor = divergence.tensor
     if divergence.from_outside:
-        return Obstacle("the random draws differ" if tensor.random else "the data differ")
+        return Obstacle("the random numbers differ" if tensor.random else "the data differ")
     detail = (
         f"{tensor.op}{' in the backward pass' if tensor.backward else ''} is the first op that gives another output "
         "for the same inputs."
@@ -150,7 +150,7 @@ def _between_modes(pair: Pair, large: bool) -> Cause:
         if pair.baseline.planned.equal_draws:
             draws.discard("bits")
         if draws - {"stateless", "bits"} or (draws and compiler == "xla"):
-            return Obstacle("the random draws differ between these modes")
+            return Obstacle("these execution modes draw different random numbers")
         change = python_state.change_between(first, last, at.id) if _runs_python_again(pair) else None
         if change:
             return change.evidence

@@ -6,10 +6,16 @@ from gradsleuth.records import key_of
 # What a fault of each `symptom` or `symptom:cause` explains, and where: at its own gradient `call`, on its `line`, or
 # `anywhere`. Earlier rows take their consequences first.
 _EXPLAINS: list[tuple[str, str, tuple[str, ...]]] = [
+    ("not_learning:data", "call", ("zero_gradient",)),
+    ("not_learning:loss", "call", ("zero_gradient",)),
+    ("not_learning:update", "call", ("zero_gradient",)),
+    ("zero_gradient", "call", ("not_learning",)),
     ("exploding_gradient", "anywhere", ("non_finite", "zero_gradient", "precision_loss")),
     ("loss_mismatch:logits_as_probabilities", "call", ("zero_gradient", "exploding_gradient", "precision_loss")),
     ("loss_mismatch:probabilities_as_logits", "call", ("zero_gradient", "precision_loss")),
     ("loss_mismatch:unreachable_targets", "call", ("zero_gradient", "exploding_gradient", "non_finite:overflow")),
+    ("mask_ignored", "call", ("zero_gradient:vanishing", "zero_gradient:saturation", "not_learning")),
+    ("mixed_examples", "call", ("not_learning",)),
     ("zero_gradient", "call", ("misapplied_gradient:rounded_away", "misapplied_gradient:no_move")),
     ("misapplied_gradient", "call", ("exploding_gradient", "non_finite:overflow", "zero_gradient")),
     ("run_to_run:kernel", "line", ("wrong_gradient",)),  # A racing kernel loses terms.
@@ -19,6 +25,12 @@ _EXPLAINS: list[tuple[str, str, tuple[str, ...]]] = [
     ("zero_gradient", "anywhere", ("precision_loss",)),
     ("mismatch", "anywhere", ("non_finite:imposed_mode",)),
 ]
+
+
+def may_stop_learning(finding: Diagnosed) -> bool:
+    """Then it is reported in place of a search for why the model does not learn. A zero gradient may be an effect."""
+    others = ("zero_gradient", "run_to_run", "mismatch", "differs_from_reference")
+    return finding.severity == "fault" and finding.symptom not in others
 
 
 def roots(findings: list[Diagnosed]) -> list[Diagnosed]:

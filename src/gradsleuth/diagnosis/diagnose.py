@@ -3,20 +3,24 @@
 import importlib
 import pkgutil
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import BaseModel, ConfigDict
 
 from gradsleuth.catalogue import SYMPTOMS
-from gradsleuth.diagnosis import causes, symptoms
+from gradsleuth.diagnosis import causes, step_numbers, symptoms
 from gradsleuth.diagnosis.subject import Measures, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import own_failure
+from gradsleuth.records import ON_ANOTHER_BACKEND, own_failure
 from gradsleuth.records.experiments import Lost, Reproduce
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.results.ledger import Entry, Ledger
 
 MODULES = [name for name in SYMPTOMS if name in {module.name for module in pkgutil.iter_modules(symptoms.__path__)}]
+_LAST_RESORT = "not_learning"  # Its search is costly, and needless where another fault is known.
+# The module of another symptom, which may come upon this one.
+_ALSO_FOUND_BY = {"none_gradient": "zero_gradient", "data_pipeline": "not_learning", "rounding": "mismatch"}
 
 
 class Diagnosis(BaseModel):
@@ -28,6 +32,32 @@ class Diagnosis(BaseModel):
     surveyed: list[Surveyed] = []
 
 
+def modules_for(wanted: Collection[str]) -> list[str]:
+    """Those that can find these symptoms. All of them, if none is named."""
+    names = {*wanted, *map(_ALSO_FOUND_BY.get, wanted)}
+    return [name for name in MODULES if name in names or not wanted]
+
+
+def look_for_all(
+    names: list[str], subject: Subject, on_fault: Callable[[str, Diagnosed], None] = lambda name, fault: None
+) -> Diagnosis:
+    """`on_fault` hears of each fault at once, with the name of the module that found it."""
+
+    def look(name: str) -> Diagnosis:
+        part = look_for(name, subject)
+        for finding in part.findings:
+            if finding.severity == "fault":
+                on_fault(name, finding)
+        return part
+
+    # Several symptoms wait for the same experiment, so more threads than slots keep the slots busy.
+    with ThreadPoolExecutor(len(names)) as threads:
+        parts = list(threads.map(look, (name for name in names if name != _LAST_RESORT)))
+    if _LAST_RESORT in names and not any(causes.may_stop_learning(one) for part in parts for one in part.findings):
+        parts.append(look(_LAST_RESORT))
+    return joined(subject, parts)
+
+
 def look_for(name: str, subject: Subject) -> Diagnosis:
     module = importlib.import_module(f"{symptoms.__name__}.{name}")
     return guarded(name, subject, lambda ledger: module.find(subject, ledger))
@@ -37,6 +67,10 @@ def guarded(name: str, subject: Subject, find: Callable[[Ledger], Iterable[Diagn
     ledger, findings = Ledger(name, subject.place.slug, subject.calls), []
     try:
         for finding in find(ledger):
+            step_numbers.renumber(finding, subject.own_and_watching)
+            if any(ON_ANOTHER_BACKEND in row.run.noticed for row in subject.own):
+                finding.message += " (on Keras's TensorFlow back end)"
+                finding.facts = finding.facts | {"keras_backend": "tensorflow"}
             if finding.unconfirmed:
                 ledger.not_checked(f"{finding.message}, but {finding.unconfirmed}", finding.at, site=finding.site)
                 continue

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gradsleuth import thresholds
+from gradsleuth.diagnosis import dead_signals
 from gradsleuth.diagnosis.compare.comparator import step_distance
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Observation
 from gradsleuth.records.evidence import Inspection
 from gradsleuth.records.experiments import Failed, Inspect
+from gradsleuth.records.trajectory import Inventory
 from gradsleuth.results.rows import Row
 
 
@@ -35,6 +37,12 @@ def has_value(seen: Observation) -> bool:
 
 
 def inspect(subject: Subject) -> Inspected:
+    """The symptoms share its results, so each may amend only the evidence that it reports. Each has its own tracer."""
+    inspected = subject.shared("inspection", lambda: _inspect(subject))
+    return replace(inspected, tracer=inspected.tracer.copy())
+
+
+def _inspect(subject: Subject) -> Inspected:
     """The engine sees which steps take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
     if draws_otherwise_op_by_op(row):
@@ -48,6 +56,14 @@ def inspect(subject: Subject) -> Inspected:
     if not steps:
         return Inspected(tracer, {})
     search = Inspect([at for ids in steps.values() for at in (ids[0], ids[-1])], max(map(len, steps.values())))
+    loops = (ids for ids in steps.values() if len(ids) >= thresholds.STEPS_TO_JUDGE_LEARNING)
+    search.judged = [at for ids in loops for at in ids[-thresholds.JUDGED_STEPS :]]
+    search.zeros = {seen.id: names for seen, names in dead_signals.candidates(row)}
+    if row.run.inventory and not row.first_non_finite:
+        # Of each gradient call, its last phase. One step alone shows no direction.
+        last_phases = {row.observations[ids[0]].key: ids for ids in steps.values() if len(ids) > 1}
+        search.descents = [at for ids in last_phases.values() for at in (ids[0], ids[-1])]
+        search.held = _kept_in_bounds(row.run.inventory)
     in_order = list(filter(has_value, row.observations.values()))
     firsts = {seen.plain_graph: seen.id for seen in reversed(in_order)}.values()
     if not subject.options.thorough:
@@ -58,6 +74,16 @@ def inspect(subject: Subject) -> Inspected:
     inspected = Inspected(tracer, results, python, list(_not_reproduced(in_order, tracer.op_by_op)))
     _trace_the_graph_instead(inspected)
     return inspected
+
+
+def _kept_in_bounds(inventory: Inventory) -> list[str]:
+    """The weights that have a constraint, or that a second line writes to, as in a projection after the update."""
+    optimized = {number for optimizer in inventory.optimizers for number in optimizer.updated}
+    return sorted(
+        weight.name
+        for weight in inventory.weights
+        if weight.constrained or weight.written_twice or (weight.written_at and weight.number in optimized)
+    )
 
 
 def draws_otherwise_op_by_op(row: Row) -> bool:
@@ -89,8 +115,13 @@ def _trace_the_graph_instead(inspected: Inspected) -> None:
     for at, result in inspected.tracer.all_compiled(Inspect(ends), ends).items():
         op_by_op = inspected.results[at]
         if isinstance(result, Failed):
-            result = Failed(f"op by op the step gives another gradient, and its graph was not traced: {result.reason}")
+            result = Failed(
+                f"run eagerly the step gives another gradient, and its graph was not traced: {result.reason}"
+            )
         elif not isinstance(op_by_op, Failed):
             result.value.evidence = result.value.evidence or op_by_op.value.evidence
             result.losses, result.ops, result.broadcasts = op_by_op.losses, op_by_op.ops, op_by_op.broadcasts
+            result.invariants = op_by_op.invariants
+            result.standing, result.stale_copies = op_by_op.standing, op_by_op.stale_copies
+            result.nan_risk, result.risk_left_open = op_by_op.nan_risk, op_by_op.risk_left_open
         inspected.results[at] = result

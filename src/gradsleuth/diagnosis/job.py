@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from gradsleuth.diagnosis import diagnose, pairs, survey, triage
+from gradsleuth.diagnosis import diagnose, pairs, patches, survey, triage
 from gradsleuth.diagnosis.diagnose import Diagnosis
 from gradsleuth.diagnosis.lab import WORKER_ENDED, Archive, Lab
 from gradsleuth.diagnosis.subject import Subject
@@ -77,6 +77,7 @@ def run(across: bool, plan_file: Path, slug: Slug, python: str, output: Path, sl
         stored = StoredScenario(plan_file, only=None if across else slug, requested=across)
         place = Place.all_in(stored.plan.effort.axes)[slug]
         with Lab(stored, place, python, slots, output) as lab:
+            lab.do_planned_runs()
             result = _compare_places(Archive(stored), {place: lab}) if across else diagnose_place(place, lab)
         if lab.lost_a_worker:
             sys.exit(f"gradsleuth: {WORKER_ENDED}")
@@ -93,7 +94,16 @@ def run(across: bool, plan_file: Path, slug: Slug, python: str, output: Path, sl
 
 def diagnose_place(place: Place, lab: Archive) -> ByVariant:
     method = _METHODS[lab.stored.plan.effort.kind]
-    return _for_each_script(lab, lambda script: method.diagnose(script, place, lab))
+    diagnoses = _for_each_script(lab, lambda script: method.diagnose(script, place, lab))
+
+    def with_patches(script: Script) -> Diagnosis | None:
+        diagnosis = diagnoses.get(script.variant)
+        if diagnosis and diagnosis.findings and (subject := method.subject_of(script, place, lab)):
+            patches.add_to(diagnosis, subject, lab)
+        return diagnosis
+
+    # Patches come last, so that a check which is cut short has the verdict of every script.
+    return _for_each_script(lab, with_patches) if lab.stored.plan.patches else diagnoses
 
 
 def _compare_places(archive: Archive, labs: dict[Place, Archive]) -> ByVariant:

@@ -37,7 +37,7 @@ class Pair:
         """What else the two sides were run under."""
         skipped = (self.axis, *ACROSS_PLACES)
         sides = dict.fromkeys(describe(row.setting, skip=skipped) for row in (self.baseline, self.other))
-        return " against ".join(sides) + (", at equal draws" if self.other.planned.equal_draws else "")
+        return " against ".join(sides) + (", with the same random numbers" if self.other.planned.equal_draws else "")
 
     @property
     def value(self) -> str:
@@ -59,11 +59,23 @@ def within(subject: Subject) -> list[list[Pair]]:
     pairs: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for axis in (axis for axis in AXES if axis not in (*ACROSS_PLACES, "seed")):
         for group in subject.groups.values():
-            baseline = subject.groups.get(subject.key_of(group.first, **{axis: AXES[axis].untouched}))
+            baseline = baseline_of(subject, group, axis)
             if baseline and baseline is not group:
                 pair = _paired(axis, (subject, subject), baseline, group)
                 pairs[axis, pair.value].append(pair)
     return list(map(_at_equal_draws_if_possible, pairs.values()))
+
+
+def baseline_of(subject: Subject, group: Group, axis: str) -> Group | None:
+    """The same setting with this axis left alone.
+
+    Equal draws are often the script's own, as in Keras's dropout. Runs that agree with those need no other baseline.
+    """
+    key = subject.key_of(group.first, **{axis: AXES[axis].untouched})
+    own = subject.groups.get((*key[:-1], False))
+    if key in subject.groups or own is None or group.first.planned.between_places:
+        return subject.groups.get(key)
+    return own if subject.contrast(own.like(group.first), group.first).kind in ("identical", "small") else None
 
 
 def _at_equal_draws_if_possible(pairs: list[Pair]) -> list[Pair]:
@@ -138,7 +150,7 @@ def _paired(axis: str, subjects: tuple[Subject, Subject], baseline: Group, other
     base, racing = baseline.like(other.first), any(varying for _, _, varying in sides)
     if unstable:
         side = f" under {axis}={unstable[0].first.setting[axis]}" if len(unstable) == 1 else ""
-        contrast = Contrast("not_compared", reason=f"the runs do not repeat{side}")
+        contrast = Contrast("not_compared", reason=f"identical runs already differ{side}")
     else:
         contrast = subjects[0].contrast(base, other.first)
     return Pair(axis, base, other.first, subjects, contrast, other.rows, racing)

@@ -21,13 +21,15 @@ def confirmed(
     limits = dataclasses.replace(
         subject.limits, leave_loops=False, timeout=min(subject.limits.timeout, _SECONDS), max_tensor_bytes=0
     )
+    limits.until_end = row.planned.watches
     answer = subject.ask(row, Rerun(), limits=limits)
     steps = [] if isinstance(answer, Lost) else [other for other in answer.observations if other.call == seen.call]
     updates = [] if isinstance(answer, Lost) else answer.updates
     loop = f"the loop on line {seen.after_leaving.line}"
     if shows(Row(row.planned, dataclasses.replace(row.run, observations=steps, updates=updates))):
         return finding
-    if any(other.step >= seen.step and not other.built_only for other in steps):
+    has_ended = row.planned.watches and not isinstance(answer, Lost) and answer.ending.outcome == "ok"
+    if has_ended or any(other.step >= seen.step and not other.built_only for other in steps):
         finding.severity = "note"
         finding.evidence += f" That happens only if {loop} is left early: a run with all of its steps did not show it."
     else:

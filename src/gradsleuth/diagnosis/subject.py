@@ -4,8 +4,8 @@ import dataclasses
 import functools
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from gradsleuth.analysis.trajectory import Lookup, Trajectory
 from gradsleuth.config.axes import AXES
@@ -20,6 +20,7 @@ from gradsleuth.results.rows import Group, Row
 from gradsleuth.scheduling import code
 from gradsleuth.scheduling.study import Place
 
+T = TypeVar("T")
 GroupKey = tuple[str | bool, ...]
 
 
@@ -55,6 +56,11 @@ class DiagnosisOptions:
 _DEFAULT_OPTIONS = DiagnosisOptions()
 
 
+@functools.lru_cache(maxsize=6)  # Each round of triage has a new subject, with the same rows.
+def _trajectory(row: Row, values: Lookup) -> Trajectory:
+    return Trajectory(row.run, values, cut_short=MORE_STEPS in row.run.noticed)
+
+
 class Subject:
     """The usable runs of one script in one place, and the way to ask for experiments on them.
 
@@ -80,7 +86,9 @@ class Subject:
         self.place = Place.of(rows[0].setting)
         self.measures = Measures()
         self.programs: tuple[Program, Program] | None = None  # The scenario's reference, and this script.
-        self._as_written = [r for r in rows if r.setting["mode"] == "as_written" and not r.planned.equal_draws] or rows
+        self.watching = next((row for row in rows if row.planned.watches), None)
+        plain = [row for row in rows if row.setting["mode"] == "as_written" and not row.planned.equal_draws]
+        self._as_written = [row for row in plain if not row.planned.watches] or rows
         # A brief run that left a loop early went on from a state that the real script never reaches.
         self.own = [r for r in self._as_written if r.is_whole or not r.run.loops_left] or self._as_written
         grouped: dict[GroupKey, list[Row]] = defaultdict(list)
@@ -89,19 +97,26 @@ class Subject:
         self.groups = {key: Group(rows) for key, rows in grouped.items()}
         self._ask = ask
         self._contrasts: dict[tuple[str, str, bool], Contrast] = {}
-        self._trajectories: dict[str, Trajectory] = {}
-        self._lock = threading.Lock()
+        self._shared: dict[str, Any] = {}
+        self._turns: dict[str, threading.Lock] = {}
 
     @functools.cached_property
     def calls(self) -> dict[str, Site | None]:
         """The script's gradient calls, by key."""
         return {seen.key: seen.site for row in self.own for seen in row.observations.values()}
 
+    @property
+    def own_and_watching(self) -> list[Row]:
+        """For what shows in a single step, since the watching run records only those that are news."""
+        return [*self.own, *filter(None, [self.watching])]
+
     @staticmethod
     def key_of(row: Row, **changes: str) -> GroupKey:
-        """It includes the hardware, as the nodes of a cluster may round differently."""
+        """It includes the hardware, as the nodes of a cluster may round differently. So may the watching run, whose
+        graphs hand over fewer values.
+        """
         hardware = (row.run.provenance.get("cpu_model", ""), row.run.provenance.get("gpu_model", ""))
-        return (*(row.setting | changes).values(), *hardware, row.planned.equal_draws)
+        return (*(row.setting | changes).values(), *hardware, row.planned.watches, row.planned.equal_draws)
 
     def group_of(self, row: Row) -> Group:
         return self.groups[self.key_of(row)]
@@ -131,14 +146,21 @@ class Subject:
     def plainness(self, row: Row) -> tuple[int, ...]:
         changed = sum(row.setting[name] != axis.untouched for name, axis in AXES.items() if name != "seed")
         other_seeding = (row.setting["seed"] == "none") != self.repeats_as_written
-        return row.planned.equal_draws, not row.is_whole, other_seeding, changed, row.planned.cold
+        return (
+            row.planned.equal_draws,
+            not row.is_whole,
+            not row.planned.route,
+            other_seeding,
+            changed,
+            row.planned.cold,
+        )
 
     def limits_of(self, row: Row) -> Limits:
         """The limits under which an experiment reaches the row's observations again."""
         limits = row.planned.within(self.limits)
         if row.run.watched:
-            limits.max_steps = max(limits.max_steps, row.run.watched.steps)
-        return dataclasses.replace(limits, max_tensor_bytes=0, later_tensor_bytes=None, until_end=False)
+            limits.route = row.run.watched.whole_route
+        return dataclasses.replace(limits, max_tensor_bytes=0, later_tensor_bytes=None, share=0.0)
 
     def ask(
         self,
@@ -157,12 +179,16 @@ class Subject:
         asked = to_tagged({name: value for name, value in vars(launch).items() if name != "script"})
         return self._ask(Order(digest_of(row.planned.key, code.experiments(), asked, attempt), launch))
 
+    def shared(self, name: str, make: Callable[[], T]) -> T:
+        """What several symptoms read side by side is made once."""
+        with self._turns.setdefault(name, threading.Lock()):
+            if name not in self._shared:
+                self._shared[name] = make()
+            made: T = self._shared[name]
+            return made
+
     def trajectory_of(self, row: Row) -> Trajectory:
-        """Several symptoms read it side by side, and its samples are loaded once."""
-        with self._lock:
-            if row.id not in self._trajectories:
-                self._trajectories[row.id] = Trajectory(row.run, self.values, cut_short=MORE_STEPS in row.run.noticed)
-            return self._trajectories[row.id]
+        return self.shared(row.id, lambda: _trajectory(row, self.values))
 
     def contrast(self, baseline: Row, other: Row) -> Contrast:
         key = baseline.digest, other.digest, baseline.planned.window == other.planned.window

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gradsleuth import thresholds
 from gradsleuth.diagnosis import wording
@@ -33,6 +33,12 @@ _REMOVED = "TensorFlow has removed this op"
 _FAILED = re.compile(r"(?m)^failed\|(.*?)\|(\d)\|(\w+)\|(.*)$")
 # How TensorFlow says that it has no such gradient or kernel, as opposed to failing in one.
 _LACKS = ("LookupError", "NotImplementedError", "NotFoundError", "UnimplementedError")
+# TensorFlow declares these unimplemented with a stub, whose wrong signature fails before it can say so.
+_BROKEN_STUB = re.compile(r"_SparseSparse(Maximum|Minimum)Grad\(\) takes")
+_QUALIFIERS = {
+    "raw_op_only": "Use the public function, whose gradient is right for this input.",
+    "not_promised": "Call `tf.config.experimental.enable_op_determinism()`. Without it, TensorFlow allows this.",
+}
 _TITLES = {
     "wrong_gradient": "is wrong",
     "non_finite": "is NaN or Inf",
@@ -111,14 +117,22 @@ class _Op:
             cell.tf_version, cell.gpu_model = row.tf_version, row.run.provenance.get("gpu_model", "")
             cell.on_floats_and_cpus = in_scope
             diagnosis.surveyed.append(cell)
-            if cell.is_fault:
-                if (probe, verdict) not in found:
-                    found[probe, verdict] = self._finding(probe, row, verdict, reason)
-                found[probe, verdict].run_ids.add(row.id)
+            if cell.has_symptom:
+                cell.qualifier = self._qualifier(probe, row, verdict)
+                key = probe, verdict, cell.qualifier
+                if key not in found:
+                    found[key] = self._finding(probe, row, verdict, reason, cell.qualifier)
+                found[key].run_ids.add(row.id)
             elif verdict == "not_checked":
                 diagnosis.ledger.append(Entry(what="survey", state="not_checked", reason=f"{probe.label}: {reason}"))
         diagnosis.findings = list(found.values())
         return diagnosis
+
+    def _qualifier(self, probe: Probe, row: Row, symptom: str) -> Literal["", "raw_op_only", "not_promised"]:
+        if symptom == "run_to_run":
+            return "" if row.effective["determinism"] == "on" else "not_promised"
+        public = (one for one in self._probes if (one.input, one.order) == (f"{probe.input} public", probe.order))
+        return "raw_op_only" if any(self._outcome(one, row).verdict == "ok" for one in public) else ""
 
     @staticmethod
     def _steps(probe: Probe, row: Row) -> list[Observation]:
@@ -155,8 +169,8 @@ class _Op:
         seen = steps[0]
         if not any(gradient.digest for gradient in seen.gradients):
             if self._confirmation(probe, row):
-                return Outcome("unsupported", "it gives None, and the op is not flat")
-            return Outcome("ok", "it gives None, and the op is flat")
+                return Outcome("unsupported", "TensorFlow defines no gradient here, and returns None")
+            return Outcome("ok", "it gives None, and the true gradient is zero")
         if probe.input.startswith("large") and len({step.digest for step in steps}) > 1:
             return Outcome("run_to_run", f"{len(steps)} calls did not agree")
         if any(gradient.non_finite for gradient in seen.gradients):
@@ -171,6 +185,8 @@ class _Op:
             return Outcome("unsupported", "the op itself does not run: {}: {}".format(*errors[0]))
         if probe.order in errors:
             kind, text = errors[probe.order]
+            if _BROKEN_STUB.search(text):
+                return Outcome("unsupported", "TensorFlow declares this gradient unimplemented")
             plain = probe.order == 1 and probe.dtype == "float32" and row.setting["mode"] != "xla"
             if plain and kind not in _LACKS and "determinis" not in text.lower():
                 return Outcome("backward_error", f"{kind}: {text}")
@@ -184,13 +200,13 @@ class _Op:
     def _by_the_oracle(self, probe: Probe, seen: Observation) -> Outcome:
         check = self._checks[probe]
         if isinstance(check, Failed) or check.result == "unchecked":
-            return Outcome("not_checked", f"the oracle could not replay it: {check.reason}")
+            return Outcome("not_checked", f"it could not be compared with finite differences: {check.reason}")
         if check.surrogates:
-            return Outcome("not_checked", "its gradient is a surrogate by design, with no true value")
+            return Outcome("not_checked", "its gradient is a surrogate by design, so there is no true value to compare")
         if check.evidence or check.result == "unsettled" or (check.precision or 0) > thresholds.PRECISION_LOSS:
-            return Outcome("wrong_gradient", "the float64 oracle disagrees")
+            return Outcome("wrong_gradient", "it does not match finite differences in float64")
         if check.result == "kink":
-            return Outcome("not_checked", "differences do not settle at this input")
+            return Outcome("not_checked", "finite differences do not converge at this input")
         lacking = [f"x[{number}]" for number, gradient in enumerate(seen.gradients) if not gradient.digest]
         return Outcome("ok", f"it gives no gradient for {phrases.names(lacking)}" if lacking else "")
 
@@ -215,8 +231,12 @@ class _Op:
         if "different gradients" in failure:
             return Outcome("run_to_run", "more calls showed a race")
         if failure.startswith("AssertionError: for entry"):
-            return Outcome("wrong_gradient", "plain differences disagree")
-        return Outcome("not_checked", failure) if failure else Outcome("ok", "held against plain differences alone")
+            return Outcome("wrong_gradient", "it does not match finite differences")
+        return (
+            Outcome("not_checked", failure)
+            if failure
+            else Outcome("ok", "it matches the reproducer's finite differences")
+        )
 
     def _rerun(self, probe: Probe, row: Row) -> str:
         """How the script fails when it checks this one gradient itself. Empty if it does not."""
@@ -227,18 +247,27 @@ class _Op:
         answer = self._subject.ask(row, Rerun(), {"mode": "as_written"}, attempt, script=script, limits=limits)
         return answer.reason if isinstance(answer, Lost) else answer.ending.reason
 
-    def _finding(self, probe: Probe, row: Row, symptom: str, reason: str) -> Diagnosed:
+    def _finding(self, probe: Probe, row: Row, symptom: str, reason: str, qualifier: str) -> Diagnosed:
         op, nth = self._script.variant, "second-order " if probe.order == 2 else ""
         detail = f"{reason[0].upper()}{reason[1:]}."
         evidence = Evidence(symptom, _CAUSES.get(symptom, "op_gradient"), detail, op=op, sources=[probe.label])
         evidence.site = Site(self._script.entry, probe.line)
-        evidence.facts = {"blame": "tensorflow", "call": inputs.case_of(self._text, probe).partition("lambda: ")[2]}
+        evidence.meant = bool(qualifier)
+        evidence.facts = {
+            "blame": "tensorflow",
+            "qualifier": qualifier,
+            "call": inputs.case_of(self._text, probe).partition("lambda: ")[2],
+        }
         code = inputs.reproducer(self._text, probe, _mode_of(row), row.setting["threads"])
-        evidence.reproducer = Reproducer(code, "a gradient that repeats, and agrees with differences", reason)
+        evidence.reproducer = Reproducer(
+            code, "a gradient that is the same in every call, and matches finite differences", reason
+        )
         evidence.reproducer.output = self._confirmation(probe, row)
         changes = ", ".join(f"{axis}={v}" for axis, v in row.setting.items() if v != self._base.setting[axis])
-        message = f"the {nth}gradient of {op} {_TITLES[symptom].format(changes=changes)} (input: {probe.input})"
-        return wording.finding(evidence, message, [row], advice="Compute this with other ops, and report the bug.")
+        name = f"tf.raw_ops.{op}" if qualifier == "raw_op_only" else op
+        message = f"the {nth}gradient of {name} {_TITLES[symptom].format(changes=changes)} (input: {probe.input})"
+        advice = _QUALIFIERS.get(qualifier, "Compute this with other ops, and report the bug.")
+        return wording.finding(evidence, message, [row], advice=advice)
 
 
 def _mode_of(row: Row) -> str:

@@ -1,5 +1,6 @@
 """Searches the steps of one run, by running the script again under a trace."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,13 +17,25 @@ class Tracer:
     captured op by op. The tracer remembers which steps showed only inside the script's compiled functions.
     """
 
-    def __init__(self, subject: Subject, row: Row, setting: Setting | None = None, pin_entropy: bool = True) -> None:
+    def __init__(
+        self, subject: Subject, row: Row, setting: Setting | None = None, pin_entropy: bool = True, hurry: bool = False
+    ) -> None:
+        """With `hurry`, the steps long before a searched one run at full speed, and leave no trace."""
         self.row = row
+        self._hurry = hurry or row.planned.watches or bool(row.planned.route)
         self._subject = subject
         self._setting = setting
         self._pin_entropy = pin_entropy
         self.op_by_op: dict[str, Observation] = {}  # The steps as the runs that were traced op by op took them.
         self._needed_compiling: set[str] = set()
+
+    def copy(self) -> "Tracer":
+        other = copy.copy(self)
+        other.op_by_op, other._needed_compiling = dict(self.op_by_op), set(self._needed_compiling)
+        return other
+
+    def needed_compiling(self, at: str) -> bool:
+        return at in self._needed_compiling
 
     def examine(
         self, search: Search[R], at: Iterable[str], shows: Callable[[R], bool] = lambda result: True
@@ -48,6 +61,11 @@ class Tracer:
     def one(self, search: Search[R], at: str, shows: Callable[[R], bool] = lambda result: True) -> R | Failed:
         return self.examine(search, [at], shows)[at]
 
+    def over_steps(self, search: Search[R], at: list[str]) -> R | Failed:
+        """A search that collects these steps, and has its result at the last."""
+        result: R | Failed = self.once(Examine(search, at, self.needed_compiling(at[-1])))[at[-1]]
+        return result
+
     def compiled(self, search: Search[R], at: str) -> R | Failed:
         result: R | Failed = self.once(Examine(search, [at], compiled=True))[at]
         return result
@@ -59,12 +77,14 @@ class Tracer:
 
     def again(self, search: Search[R], at: str, nudge: Nudge | None = None, **how: Any) -> R | Failed:
         """In the way that reached this observation before, so that the two results can be compared."""
-        result: R | Failed = self.once(Examine(search, [at], at in self._needed_compiling, nudge), **how)[at]
+        result: R | Failed = self.once(Examine(search, [at], self.needed_compiling(at), nudge), **how)[at]
         return result
 
     def once(self, examine: Examine, **how: Any) -> dict[str, Any]:
         """One traced run. Each observation gets the search's result, or `Failed`."""
-        asked = filter(None, map(self.row.observations.get, examine.at))
+        asked = list(filter(None, map(self.row.observations.get, examine.at)))
+        if self._hurry:
+            examine.counts = {seen.id: seen.count for seen in asked}
         examine.names = {seen.call: [gradient.name for gradient in seen.gradients] for seen in asked}
         answer = self._subject.ask(self.row, examine, self._setting, pin_entropy=self._pin_entropy, **how)
         if isinstance(answer, Lost):

@@ -29,11 +29,12 @@ LONGER_STEPS, _LONGER_SECONDS = 1000, 60
 NO_EFFECT = "the change did not reach the script's loss"
 _SETTINGS = {
     "clip": "with the gradient clipped to a norm of {:.3g}",
-    "scale_gradients": "with the rate times {:g}",
-    "scale_steps": "with the rate times {:g}",
+    "scale_gradients": "with the learning rate times {:g}",
+    "scale_steps": "with the learning rate times {:g}",
     "keep_optimizer": "with the first optimizer kept",
     "train_too": "with these weights trained too",
     "unfreeze": "with the model trainable in its own steps",
+    "no_shuffle": "without shuffling",
     "as_logits": "with from_logits=True",
     "undo_squashing": "with the logits in place of the probabilities",
 }
@@ -51,19 +52,22 @@ class Trial:
 
     @property
     def lowers_loss(self) -> bool:
-        plain, cured = _ending(self.before), _ending(self.after)
-        return math.isfinite(cured) and not cured > plain - thresholds.CURES * abs(plain)
+        return self.lowers_loss_by(thresholds.CURES)
+
+    def lowers_loss_by(self, share: float) -> bool:
+        plain, cured = final_mean(self.before), final_mean(self.after)
+        return math.isfinite(cured) and not cured > plain - share * abs(plain)
 
     def cures(self, worked: bool | None = None) -> list[Cure]:
         """Empty unless it took effect."""
         if self.failure:
             return []
-        result = f"the loss ends at {_ending(self.after):.3g} against {_ending(self.before):.3g}"
+        result = f"the loss ends at {final_mean(self.after):.3g} instead of {final_mean(self.before):.3g}"
         setting = _SETTINGS[self.remedy.kind].format(self.remedy.amount)
         return [Cure(setting=setting, result=result, worked=self.lowers_loss if worked is None else worked)]
 
 
-def _ending(losses: list[float]) -> float:
+def final_mean(losses: list[float]) -> float:
     """Batches differ, so it is the mean of the last few."""
     last = losses[-max(1, len(losses) // 5) :]
     return sum(last) / len(last) if last else math.nan
@@ -77,11 +81,22 @@ class Training:
     """
 
     def __init__(self, subject: Subject) -> None:
-        grown = [row for row in subject.own if row.run.watched and row.run.watched.grew]
-        self.row = subject.plainest(grown or subject.own)
+        self.row = subject.plainest(subject.own)
         self._subject = subject
-        self._limits = subject.limits_of(self.row) if grown else subject.limits
-        self._steps = min(self._limits.max_steps, max(seen.step for seen in self.row.observations.values()))
+        self._limits = dataclasses.replace(subject.limits, route=self.row.planned.route)
+        self.observed_steps = min(self._limits.max_steps, max(seen.step for seen in self.row.observations.values()))
+
+    @classmethod
+    def up_to_late_growth(cls, subject: Subject) -> "Training | None":
+        """With all steps observed, up to where the watching run saw the gradient grow by orders of magnitude."""
+        row = subject.watching
+        if not row or not row.run.watched or not row.run.watched.grew:
+            return None
+        training = cls(subject)
+        training.row, training.observed_steps = row, row.run.watched.grown_at
+        timeout = row.planned.within(subject.limits).timeout
+        training._limits = dataclasses.replace(subject.limits, max_steps=training.observed_steps, timeout=timeout)
+        return training
 
     @functools.cached_property
     def trajectory(self) -> Trajectory | Failed:
@@ -98,7 +113,7 @@ class Training:
     def rerun(self, remedy: Remedy | None = None, steps: int = 0) -> Trajectory | Failed:
         limits = dataclasses.replace(self._limits, max_tensor_bytes=0, patient=True)
         if self.row.run.outcome == "timeout":  # The inventory is written at the end, so the run must get there.
-            steps = max(1, self._steps // 2)
+            steps = max(1, self.observed_steps // 2)
         limits.max_steps = steps or limits.max_steps
         how = {"limits": limits, "pin_entropy": True, "remedy": remedy}
         answer = self._subject.ask(self.row, Rerun(), {"mode": "as_written"}, 0, **how)
@@ -139,12 +154,15 @@ class Training:
 
     @property
     def longer_steps(self) -> int:
-        pace = self.row.run.seconds / self._steps
-        return max(self._steps, min(LONGER_STEPS, int(_LONGER_SECONDS / max(pace, 1e-3))))
+        return self.steps_within(_LONGER_SECONDS)
+
+    def steps_within(self, seconds: float) -> int:
+        pace = self.row.run.seconds / self.observed_steps
+        return max(self.observed_steps, min(LONGER_STEPS, int(seconds / max(pace, 1e-3))))
 
     def _after_waiting(self, analysis: Analysis, suspicion: Suspicion) -> Iterator[Suspicion]:
         evidence = suspicion.evidence
-        later = self.rerun(steps=self.longer_steps) if self.longer_steps > self._steps else self.trajectory
+        later = self.rerun(steps=self.longer_steps) if self.longer_steps > self.observed_steps else self.trajectory
         if isinstance(later, Failed):
             evidence.unconfirmed = f"a longer run failed ({later.reason})"
             yield suspicion
@@ -176,14 +194,17 @@ class Training:
         if isinstance(self.trajectory, Failed):
             return
         for curve in learning.curves(self.trajectory):
-            site = curve.steps[0].seen.site
+            site, metric = curve.steps[0].seen.site, learning.metric_of(curve, self.trajectory)
             yield Learning(
                 file=site.file if site else None,
                 line=site.line if site else None,
                 first_loss=finite_or_none(curve.losses[0]),
                 last_loss=finite_or_none(curve.losses[-1]),
-                verdict=curve.trend,
+                verdict=learning.verdict(curve, metric),
                 steps=len(curve.steps),
+                metric=metric.name if metric else None,
+                first_metric=finite_or_none(metric.values[0]) if metric else None,
+                last_metric=finite_or_none(metric.values[-1]) if metric else None,
             )
 
     def finding(self, suspicion: Suspicion, cures: list[Cure] | None = None) -> Diagnosed:

@@ -29,7 +29,7 @@ def causes_of(cuts: Cuts, tracer: Tracer, ledger: Ledger) -> list[Evidence]:
             at, site = trip.evidence.at, trip.evidence.site
             target = tracer.again(ReadTarget(), at, Nudge(first_tried.setdefault(site, trip.escapes)))
             if isinstance(target, Failed):
-                ledger.not_checked(f"a trip through Python could not be ruled out ({target.reason})", at, site=site)
+                ledger.not_checked(f"a conversion to NumPy could not be ruled out ({target.reason})", at, site=site)
             elif target != cuts.target:
                 cause = trip.evidence
                 break

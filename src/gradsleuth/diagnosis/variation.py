@@ -43,7 +43,7 @@ def _found(why: str, detail: str, at: Tensor | None = None) -> Evidence:
 def _without_divergence(subject: Subject, group: Group, trace: Trace) -> Evidence:
     drawn = next((tensor for tensor in trace.tensors if tensor.random == "seeded" and tensor.in_function), None)
     if drawn and "xla" in group.first.effective["mode"]:
-        return _found("unseeded", f"Op by op the script repeats, but XLA ignores the seed of {drawn.op}.", drawn)
+        return _found("unseeded", f"Eager runs all agree, but XLA ignores the seed of {drawn.op}.", drawn)
     if group.varies_only_when_cold:
         return _hash_order(subject, None)
     return _found("unknown", "The traced runs did not differ, so the first difference is unknown.")

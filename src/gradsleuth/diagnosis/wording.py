@@ -19,7 +19,9 @@ class Diagnosed(Finding):
     related: list[Site] = []
     run_ids: set[str] = set()
     shrunk: Reproducer | None = None
+    witness_values: str = ""  # As `Evidence.witness`.
     unconfirmed: str = ""  # Then it becomes a gap.
+    patched_files: dict[str, str] = {}  # The text of each file that its `fix` changes.
 
 
 def finding(evidence: Evidence, message: str, rows: Iterable[Row], /, **more: Any) -> Diagnosed:
@@ -41,5 +43,6 @@ def finding(evidence: Evidence, message: str, rows: Iterable[Row], /, **more: An
         "path": evidence.path,
         "run_ids": {row.id for row in rows},
         "shrunk": evidence.reproducer,
+        "witness_values": evidence.witness,
     }
     return Diagnosed(**fields | more)

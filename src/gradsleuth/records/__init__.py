@@ -33,9 +33,17 @@ SETS_A_SEED, DRAWS_IN_FUNCTIONS, MORE_STEPS = "sets_a_seed", "draws_in_functions
 STATEFUL_DRAWS = "stateful_draws"  # Some of those draws are made by ops with a state of their own.
 NUMERICS_CHECK = "check_numerics"  # The `api` of the observation that stands for such a check, when it ends the run.
 XLA_ON_A_GPU = "xla_on_a_gpu"  # Keras would compile its training step there.
+CALLS_FUNCTIONS, CALLS_XLA = "calls_functions", "calls_xla"  # A `tf.function`, and one with `jit_compile`.
+HASH_ORDER = "hash_order"  # Before a gradient, it made a set of other things than numbers, or hashed one.
+ON_ANOTHER_BACKEND = "on_another_backend"  # Its Keras is set to JAX or PyTorch, and ran on TensorFlow.
+LAST_PHASE = "last_phase"  # After its first long loop it took no further gradient, for as far as it went.
+REACHED_THE_END = "reached_the_end"  # No code is left that could take a gradient.
+
+UNTIL_END = "`--until-end` runs all of the script"
 
 _LEAN_BYTES = 2_000_000
 _NO_TIME_LIMIT = 1e9
+_WATCHING_SLOWDOWN = 4
 
 Setting = Dict[str, str]
 
@@ -79,6 +87,7 @@ class Script(Record):
     workdir: str = ""  # Empty for the script's own folder.
     confine: str = "on"  # Or `where_possible`, or `off`.
     network: bool = False
+    is_patched: bool = False  # Then `files` hold edits of ours, which the files on disk lack.
 
     @property
     def working_folder(self) -> str:
@@ -102,7 +111,15 @@ class Limits(Record):
     patient: bool = False  # Waits for a loop that cannot be left, to reach what another run has reached.
     later_tensor_bytes: int | None = None  # For the gradients of all but each call's first step.
     equal_draws: bool = False  # Functions draw the same random numbers in every mode.
-    until_end: bool = False  # The steps after `max_steps` are watched, and those that go wrong are observed.
+    watch_seconds: float = 0.0  # The steps after `max_steps` are watched for at least so long.
+    until_end: bool = False  # They are watched without a limit.
+    route: list[int] = field(default_factory=list)  # Where a watching run left its loops, to go the same way.
+    last_phase: bool = False  # Another run has noticed `LAST_PHASE`, so this one may stop with its first long loop.
+    share: float = 0.0  # If given, the run is stopped after so many seconds, and that is no failure.
+
+    @property
+    def watches(self) -> bool:
+        return self.until_end or self.watch_seconds > 0
 
 
 @dataclass
@@ -119,20 +136,33 @@ class PlannedRun(Record):
     equal_draws: bool = False
     until_end: bool = False
     between_places: bool = False  # It serves to compare its place with another.
+    watch_seconds: float = 0.0
+    route: list[int] = field(default_factory=list)
+    last_phase: bool = False  # It saves time and changes no step, so it is no part of the key.
+    share: float = 0.0
 
     @property
-    def window(self) -> tuple[int, bool]:
+    def watches(self) -> bool:
+        return self.until_end or self.watch_seconds > 0
+
+    @property
+    def window(self) -> tuple[int, ...]:
         """Runs with the same window leave each loop at the same step."""
-        return self.steps, self.until_end
+        return (self.steps, self.watches, *self.route)
 
     def within(self, limits: Limits) -> Limits:
+        timeout = limits.timeout * _WATCHING_SLOWDOWN if self.watches or self.route else limits.timeout
         return replace(
             limits,
             max_steps=self.steps or limits.max_steps,
             later_tensor_bytes=_LEAN_BYTES if self.lean else None,
             equal_draws=self.equal_draws,
             until_end=self.until_end,
-            timeout=_NO_TIME_LIMIT if self.until_end else limits.timeout,
+            watch_seconds=self.watch_seconds,
+            route=self.route,
+            share=self.share,
+            last_phase=self.last_phase or limits.last_phase,
+            timeout=_NO_TIME_LIMIT if self.until_end else timeout,
         )
 
 
@@ -164,6 +194,7 @@ class Gap(Record):
     hides_faults: bool = True  # Otherwise it only makes a finding less exact.
     ours: bool = False  # The probe is at fault, so nothing else that it saw in this run is certain.
     as_written_only: bool = False  # It is no gap in a brief run or a mode of ours, if the script itself got further.
+    about_the_end: bool = False  # It is no gap if another run has `REACHED_THE_END`.
 
 
 @dataclass
@@ -172,6 +203,15 @@ class Watched(Record):
 
     steps: int  # Of its longest loop.
     grew: bool  # At its end, a gradient was orders of magnitude above its start.
+    grown_at: int = 0  # The step by which that had shown.
+    count: int = 0  # Of all its gradients.
+    route: list[int] = field(default_factory=list)  # As in `Limits`, for as far as it got.
+
+    @property
+    def whole_route(self) -> list[int]:
+        """With room to spare, since a traced run may round otherwise, and so meet a NaN later."""
+        spare = self.count * 5 // 4 + 50
+        return [*self.route, spare, spare][:2]
 
 
 @dataclass
@@ -198,6 +238,7 @@ class Run:
     watched: Watched | None = None
     updates: list[Update] = field(default_factory=list)
     inventory: Inventory | None = None  # None if the run did not reach its end.
+    cpu_seconds: float = 0.0
 
 
 # What a child process tells its worker, beside the above.

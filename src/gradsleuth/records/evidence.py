@@ -14,6 +14,7 @@ Packed = str  # Arrays, as `arrays.encode` writes them.
 TERM, TARGET, FACTOR, STATE, PART = "term", "target", "factor", "state", "part"
 COPY = "copy"  # Computed from a copy of the weights.
 DELIBERATE = (TARGET, FACTOR, STATE)
+PENALTY = "penalty"  # The op of a loss term that Keras lists in `model.losses`.
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Evidence(Record):
     meant: bool = False  # An expert may want this, so it is a note.
     unconfirmed: str = ""  # Why we could not tell whether it is a fault, which makes it a gap.
     reproducer: Reproducer | None = None
+    witness: Packed = ""  # Values of the `sources` at which the step fails.
 
 
 @dataclass
@@ -153,6 +155,80 @@ class UsedOp(Record):
 
 
 @dataclass
+class Invariant(Record):
+    """What one step shows of masks, or of examples. Unless it was `measured`, the `reason` says why not."""
+
+    measured: bool = False
+    evidence: list[Evidence] = field(default_factory=list)
+    reason: str = ""
+    failed: bool = False  # The check applies, and we could not make it.
+
+
+@dataclass
+class Scaling(Record):
+    """An op between a term and the target."""
+
+    node: int  # Tells the ops of one step apart.
+    op: str
+    site: Site | None
+    factor: float  # By which it multiplies each entry, without the sign.
+
+
+@dataclass
+class LossTerm(Record):
+    """A value whose entries the target adds up."""
+
+    op: str
+    site: Site | None
+    shape: list[int]
+    mass: float  # The number of its entries, each counted by its mask or sample weight.
+    magnitude: float
+    digest: str
+    of_data: bool  # It comes from a layer that the batch went through.
+    path: list[Scaling]  # From the target down.
+
+
+@dataclass
+class LossTerms(Record):
+    terms: list[LossTerm]
+    draws_at: Site | None = None  # The step's first random op.
+
+
+@dataclass
+class Standing(Record):
+    """How the predictions of one step do against their labels."""
+
+    loss: float
+    with_mean_prediction: float  # The loss if every example got the batch's mean prediction.
+    agreement: float | None  # The correlation of the predictions with the labels, where they have one shape.
+    work: float  # The size of the step, in ops.
+
+
+@dataclass
+class Curve(Record):
+    """The loss of one training. As a share, 1 is the best constant prediction and 0 a perfect one."""
+
+    label: str
+    steps: list[int]
+    shares: list[float]
+    cures: bool = False
+
+
+@dataclass
+class FailingStage(Record):
+    """Why a loop does not learn. With neither `evidence` nor a `rate`, nothing speaks against it."""
+
+    exempt: str = ""  # Why it need not learn.
+    constant: float = 0.0  # The loss of the best constant prediction.
+    perfect: float = 0.0
+    skill: float = 0.0  # The part of the way from the one to the other that the script has come.
+    evidence: Evidence | None = None
+    curves: list[Curve] = field(default_factory=list)
+    rate: float = 0.0  # At which the reference optimizer learns with nothing replaced.
+    distance: float = 0.0  # How far it moved a typical weight for that.
+
+
+@dataclass
 class Inspection(Record):
     value: ValueCheck
     ops: list[UsedOp]
@@ -162,6 +238,12 @@ class Inspection(Record):
     # Digests of what Python decides inside the functions: their path and numbers, and the same with their arrays.
     python: list[str] = field(default_factory=list)
     trace: Trace | None = None  # Of the first steps, for `diff`.
+    invariants: dict[str, Invariant] = field(default_factory=dict)  # By symptom.
+    standing: Standing | None = None  # Of a loop's last steps.
+    stale_copies: list[Evidence] = field(default_factory=list)
+    harmless_zeros: list[str] = field(default_factory=list)  # Those of `Inspect.zeros`, if nothing blocks them.
+    nan_risk: Evidence | None = None
+    risk_left_open: str = ""  # Why the search for that did not end.
 
 
 @dataclass
@@ -227,6 +309,15 @@ class Trace(Record):
     targets: list[int] = field(default_factory=list)
     reads: list[list[int]] = field(default_factory=list)  # Where each source comes in.
     gradients: list[int | None] = field(default_factory=list)  # Of each source.
+
+
+@dataclass
+class LineSamples(Record):
+    """A sample of the last value that each line gave to the target."""
+
+    sites: list[Site]
+    shapes: list[str]
+    values: Packed
 
 
 @dataclass

@@ -6,8 +6,23 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from . import Ending, Gap, Limits, LoopLeft, Observation, PlannedRun, Record, Script, Setting
-from .base import BlobKey
-from .evidence import Constants, Cuts, DeadSignal, Found, Inspection, Noise, Outline, Packed, Target, Trace, ValueCheck
+from .base import BlobKey, Site
+from .evidence import (
+    Constants,
+    Cuts,
+    DeadSignal,
+    FailingStage,
+    Found,
+    Inspection,
+    LineSamples,
+    LossTerms,
+    Noise,
+    Outline,
+    Packed,
+    Target,
+    Trace,
+    ValueCheck,
+)
 from .journal import Journal
 from .trajectory import Inventory, Update, WeightNumber
 
@@ -73,6 +88,27 @@ class Inspect(Search[Inspection], Record):
     steps: int = 1  # Of the longest loop.
     # Steps that run the same ops as an earlier one, whatever the data.
     routine: list[str] = field(default_factory=list)
+    judged: list[str] = field(default_factory=list)  # The last steps of each loop, which say whether it has learned.
+    zeros: dict[str, list[str]] = field(default_factory=dict)  # By step: the sources whose gradient is about zero.
+    # The first and last step of each loop in which to search for weights at which the step fails.
+    descents: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)  # The sources that such a search must not move.
+
+
+@dataclass
+class FindFailingStage(Search[FailingStage], Record):
+    """It collects each step that is asked for, and searches at the last."""
+
+    last: str
+    falls: bool  # Whether the loss does.
+    data_alone: bool = False
+
+
+@dataclass
+class FindStuckBatch(Search[Found], Record):
+    """The statement that gives the same batch again and again."""
+
+    batch_size: int
 
 
 @dataclass
@@ -86,6 +122,11 @@ class JudgeLoss(Search[Found], Record):
 
 
 @dataclass
+class WeighTerms(Search[LossTerms], Record):
+    pass
+
+
+@dataclass
 class MeasureNoise(Search[Noise], Record):
     tf32: bool = False
 
@@ -94,6 +135,11 @@ class MeasureNoise(Search[Noise], Record):
 class Export(Search[Trace], Record):
     with_history: bool = False  # From the script's start, with the draws that Python made.
     find_race: bool = False
+
+
+@dataclass
+class SampleLines(Search[LineSamples], Record):
+    pass
 
 
 @dataclass
@@ -139,6 +185,7 @@ class Examine(Record):
     compiled: bool = False  # Otherwise the bodies of `tf.function`s run op by op.
     nudge: Nudge | None = None
     names: dict[str, list[str]] = field(default_factory=dict)  # By call. A trace may know its sources by others.
+    counts: dict[str, int] = field(default_factory=dict)  # `Observation.count`, to cross the steps between untraced.
 
 
 @dataclass
@@ -170,6 +217,7 @@ class Remedy(Record):
     kind: str  # One of those in `hooks/remedies.py`.
     amount: float = 0.0
     weights: list[WeightNumber] = field(default_factory=list)
+    site: Site | None = None  # It applies only while this line runs.
 
 
 @dataclass
@@ -220,7 +268,7 @@ class Order(Record):
 
 @dataclass
 class RunOrder(Order):
-    """For a run that is done only on demand. It is stored like any other, and its answer is the `Run`."""
+    """For a run that the diagnosis does itself. It is stored like any other, and its answer is the `Run`."""
 
     planned: PlannedRun
     scenario_folder: str

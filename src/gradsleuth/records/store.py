@@ -21,11 +21,11 @@ _CHECKSUM = re.compile(rb',"crc":"([0-9a-f]{8})"}\n')
 _CHECKSUM_BYTES = 19
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.write_bytes(text.encode("utf-8", "backslashreplace"))
+        partial.write_bytes(text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace"))
         partial.replace(path)
     finally:
         with contextlib.suppress(FileNotFoundError):
@@ -73,10 +73,11 @@ def write_blob(stream: IO[bytes], key: str, blob: bytes) -> None:
     stream.flush()
 
 
-def index_blobs(path: Path) -> Iterator[tuple[str, int, int]]:
+def index_blobs(path: Path, start: int = 0) -> Iterator[tuple[str, int, int]]:
     """The key, offset and length of each whole blob."""
     size = path.stat().st_size
     with path.open("rb") as stream:
+        stream.seek(start)
         while True:
             header = stream.readline(100)
             words = header.split()
@@ -99,11 +100,17 @@ class Blobs:
     """Finds the blobs in a folder of shards."""
 
     def __init__(self, folder: Path) -> None:
-        self.places = {
-            key: (path, offset, length)
-            for path in folder.glob("*.tensors")
-            for key, offset, length in index_blobs(path)
-        }
+        self.places: dict[str, tuple[Path, int, int]] = {}
+        self._folder = folder
+        self._indexed: dict[Path, int] = {}  # How many bytes of each shard.
+        self.find_new()
+
+    def find_new(self) -> None:
+        """Threads may call it side by side: a blob is in `places` before its bytes count as indexed."""
+        for path in self._folder.glob("*.tensors"):
+            for key, offset, length in index_blobs(path, self._indexed.get(path, 0)):
+                self.places[key] = path, offset, length
+                self._indexed[path] = offset + length
 
     def get(self, key: str) -> bytes | None:
         return read_blob(*self.places[key]) if key in self.places else None
@@ -117,16 +124,17 @@ class ShardWriter:
         name = f"{max(numbers, default=-1) + 1:06d}-{uuid.uuid4().hex[:8]}"
         self._records = folder / f"{name}.{kind}.jsonl"
         self._tensors = folder / f"{name}.tensors"
-        self.known_blobs = set(Blobs(folder).places)
+        self.earlier_blobs = Blobs(folder)
+        self._own_blobs: set[str] = set()
 
     def add_blobs(self, source: Path) -> list[str]:
         """Copy a run's blobs, except those that are stored already. Gives the keys of all."""
         blobs = list(index_blobs(source))
         for key, offset, length in blobs:
-            if key not in self.known_blobs:
+            if key not in self._own_blobs and key not in self.earlier_blobs.places:
                 with self._tensors.open("ab") as stream:
                     write_blob(stream, key, read_blob(source, offset, length))
-                self.known_blobs.add(key)
+                self._own_blobs.add(key)
         return sorted({key for key, _, _ in blobs})
 
     def add_record(self, line: str) -> None:

@@ -78,7 +78,7 @@ class Observation(Record):
     error: str = ""  # What the backward pass raised.
     after_leaving: Site | None = None  # An earlier loop that was left before its end.
     test: str = ""  # The pytest or unittest test that made the call.
-    plain_graph: int = 0  # The number of its graph, if that has no branch, Python call or custom gradient.
+    plain_graph: int = 0  # The number of its graph, if it passes no branch or Python call.
     time: Time = 0
     loss: float | None = None  # The sum of the target, with its sign.
     bad_loss: bool = False  # It is NaN, or a scalar that is Inf.
@@ -86,8 +86,12 @@ class Observation(Record):
     projections: list[float] = field(default_factory=list)  # Of the gradient's sample, on fixed directions.
     samples: BlobKey = ""  # For each source its value and its gradient, at the same entries.
     batch: BlobKey = ""  # A sample of each input. Equal batches have equal keys.
+    batch_size: int = 0  # The rows of its largest input.
     other_weights: list[WeightNumber] = field(default_factory=list)  # Trainable and used, but no source.
     fit: Fit | None = None
+    count: int = 0  # Its place among all gradients of the run.
+    loop_start: int = 0  # What the variable of the script's loop was at step 1, if it counts the steps.
+    new_path: bool = False  # It comes after `max_steps`, and runs code that no earlier step ran.
     # Only where two programs are compared:
     forward_pass: int = 0  # Counts the outermost tapes, compiled calls and session runs.
     restored_at: Site | None = None  # A checkpoint was read since the previous step.
@@ -158,6 +162,7 @@ class Weight(Record):
     was_loaded: bool = False  # Something set or trained it before its first use.
     moved: bool = False  # Since its first use.
     written_at: Site | None = None  # By the script itself, not by an optimizer.
+    written_twice: bool = False  # Another line writes it too.
     unread: bool = False  # Nothing has read it since its last update.
     listed: bool = False  # Some model or module has given it as one of its trainable weights.
     hidden_in: str = ""  # What holds it without listing it.
@@ -223,9 +228,42 @@ class Race(Record):
 
 
 @dataclass
+class Pipeline(Record):
+    """Lines of the input pipeline that deserve a closer look."""
+
+    frozen_draws: list[Site] = field(default_factory=list)  # From NumPy or Python, while `Dataset.map` traced.
+    shuffles: list[Site] = field(default_factory=list)  # By `fit` or `Dataset.shuffle`.
+    stateful_layers: list[Site] = field(default_factory=list)
+    could_vary: list[CallId] = field(default_factory=list)  # They repeat one batch, and the script holds more data.
+
+
+@dataclass
+class Metric(Record):
+    """What a `fit` reported after each epoch."""
+
+    name: str
+    site: Site | None
+    values: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Teacher(Record):
+    """A model that is called with `training=False` under a tape, on the same input as one that is not."""
+
+    name: str
+    site: Site | None
+    weights: list[WeightNumber]
+    students_weights: list[WeightNumber]
+
+
+@dataclass
 class Inventory(Record):
     weights: list[Weight] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
     penalties: list[Penalty] = field(default_factory=list)
     modal_layers: list[ModalLayer] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
+    all_reduces: list[Site] = field(default_factory=list)  # Where replicas sum arrays, outside a tape.
+    pipeline: Pipeline = field(default_factory=Pipeline)
+    metrics: list[Metric] = field(default_factory=list)
+    teachers: list[Teacher] = field(default_factory=list)

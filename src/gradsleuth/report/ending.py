@@ -28,11 +28,8 @@ def refuse_unless_accepted(study: Study) -> None:
     if LAUNCH_FOLDER in os.environ:
         return
     try:
-        if study.execution().cluster:
-            snakemake_jobs.require_acceptance(study)
-        else:
-            for line in protection.require(study):
-                print(line, file=sys.stderr)
+        for line in (snakemake_jobs.require_acceptance if study.execution().cluster else protection.require)(study):
+            print(line, file=sys.stderr)
     except InputError as error:
         refuse(error)
 

@@ -1,9 +1,10 @@
 """The figures of a scenario. Each answers the question in its title, and is left out if it has nothing to show."""
 
 import io
+import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,12 +22,14 @@ from gradsleuth.aggregation.training_curves import TrainingCurves
 from gradsleuth.results.findings import Agreement, ScriptResult
 
 Scripts = list[tuple[ScriptResult, ScriptDetails]]
+_Line = tuple[list[float | None], dict[str, Any]]  # Its values and its style.
 
 _INK = "#010203"  # Becomes `currentColor`, so that the figures follow the page into dark mode.
 _BLUE, _ORANGE = "#2b8cca", "#de8f05"  # Told apart with any colour vision, and on either background.
 _LINES = [{"color": colour, "linestyle": line} for line in ("-", "--") for colour in (_ORANGE, _BLUE)]
 _ROWS = 12
 _TRAININGS = 3
+_WORST_SHARE = 2  # Of the best constant prediction's loss.
 _WIDTH = 5.4
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -45,10 +48,11 @@ class Figure:
     question: str
     caption: str
     svg: Markup
+    explains_a_finding: bool = False  # The page folds the others away.
 
 
 def of_scenario(scripts: Scripts) -> list[Figure]:
-    makers = (_agreements, _training, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
+    makers = (_agreements, _substitutions, _training, _spread, _oracle, _norms_over_seeds, _norms_per_layer, _time)
     with matplotlib.rc_context(_STYLE):
         return [figure for make in makers for figure in make(scripts[:_ROWS])]
 
@@ -68,7 +72,7 @@ def _canvas(rows: int, labels: Any, columns: int = 1, bottom: float = 0.5) -> tu
     return canvas, canvas.subplots(1, columns, sharey=True, gridspec_kw=spacing)
 
 
-def _figure(question: str, caption: str, canvas: Canvas) -> Figure:
+def _figure(question: str, caption: str, canvas: Canvas, explains_a_finding: bool = False) -> Figure:
     stream = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": question + caption}):
         canvas.savefig(
@@ -80,7 +84,7 @@ def _figure(question: str, caption: str, canvas: Canvas) -> Figure:
     svg = stream.getvalue()
     svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]).replace(_INK, "currentColor")
     svg = re.sub(r"<style.*?</style>", "", re.sub(r"font-family:[^;\"]*;?", "", svg), count=1, flags=re.DOTALL)
-    return Figure(question, caption, Markup(re.sub(r"\s*\n\s*", " ", svg)))
+    return Figure(question, caption, Markup(re.sub(r"\s*\n\s*", " ", svg)), explains_a_finding)
 
 
 def _short(labels: Any, length: int = 26) -> list[str]:
@@ -110,18 +114,20 @@ def _log_axis(axes: Any, values: Any, label: str) -> float:
     return float(zero)
 
 
-def _strip(frame: pd.DataFrame, label: str, pass_mark: float = 0.0) -> Canvas:
-    """The column `x` for each `label`, on a log axis with a place for zero."""
+def _strip(frame: pd.DataFrame, label: str) -> Canvas:
+    """The column `x` for each `label`, on a log axis with a place for zero. `wrong` rows get a cross."""
     frame = frame.assign(label=_short(list(frame["label"]), 40))
     canvas, axes = _canvas(frame["label"].nunique(), frame["label"])
-    zero = _log_axis(axes, [*frame["x"], pass_mark], label)
-    if pass_mark:
-        axes.axvline(pass_mark, color=_ORANGE, linestyle="--", linewidth=1.2)
+    zero = _log_axis(axes, frame["x"], label)
     sns.scatterplot(
-        frame.assign(x=frame["x"].clip(lower=zero)),
+        frame.assign(x=frame["x"].clip(lower=zero), wrong=frame.get("wrong", False)),
         x="x",
         y="label",
-        color=_BLUE,
+        hue="wrong",
+        palette={False: _BLUE, True: _ORANGE},
+        style="wrong",
+        markers={False: "o", True: "X"},
+        legend=False,
         s=55,
         alpha=0.75,
         linewidth=0,
@@ -129,6 +135,33 @@ def _strip(frame: pd.DataFrame, label: str, pass_mark: float = 0.0) -> Canvas:
     )
     axes.set(xlabel=label, ylabel="", ylim=(frame["label"].nunique() - 0.5, -0.5))
     return canvas
+
+
+def _substitutions(scripts: Scripts) -> Iterator[Figure]:
+    searched = [(result, finding) for result, _ in scripts for finding in result.findings if len(finding.curves) > 1]
+    for result, finding in searched[:_TRAININGS]:
+        canvas = Canvas(figsize=(_WIDTH, 3.6))
+        top = 0.94 - 0.06 * math.ceil(len(finding.curves) / 2)
+        axes = canvas.subplots(gridspec_kw={"left": 0.2, "right": 0.97, "bottom": 0.13, "top": top})
+        dashes = itertools.cycle(("--", ":", "-.", (0, (5, 1, 1, 1, 1, 1))))
+        for number, curve in enumerate(finding.curves):
+            style: dict[str, Any] = {"color": _INK, "linewidth": 2}
+            if curve.cures:
+                style = {"color": _ORANGE, "linewidth": 2, "marker": "o", "markersize": 3}
+            elif number:
+                style = {"color": _BLUE, "linewidth": 1.3, "linestyle": next(dashes)}
+            shares = np.clip(np.array(curve.shares, float), 0, _WORST_SHARE)
+            axes.plot(curve.steps, shares, label=_short([curve.label], 30)[0], **style)
+        axes.axhline(1, color=_INK, linewidth=0.6, alpha=0.5)
+        axes.set_yticks([0, 1, _WORST_SHARE], ["perfect", "constant\nprediction", "worse"])
+        axes.set(xlabel="step", ylabel="loss", ylim=(-0.05, _WORST_SHARE + 0.05), xlim=(0, None))
+        canvas.legend(loc="upper center", ncols=2, frameon=False, fontsize=8.5)
+        caption = (
+            f"{result.variant}: the loss of the script, and with one thing changed at a time. The model learns where "
+            "a line falls below the loss of a constant prediction; those lines have dots. Changes to the data, the "
+            "model or the loss are trained with Adam on the script's batches, and scored on held-out examples."
+        )
+        yield _figure("Which change makes the model learn?", caption, canvas, True)
 
 
 def _training(scripts: Scripts) -> Iterator[Figure]:
@@ -147,18 +180,21 @@ def _training(scripts: Scripts) -> Iterator[Figure]:
         ]
         layers = list(zip(curves.layers, styles, strict=True))
         _curves(gradients, "gradient", curves.steps, [(layer.gradients, style) for layer, style in layers])
-        _curves(updates, "update", curves.steps, [(layer.updates, style) for layer, style in layers])
+        between = [step + 0.5 for step in curves.steps]
+        _curves(updates, "update", between, [(layer.updates, style) for layer, style in layers])
         updates.set_xlabel("step")
         updates.xaxis.set_major_locator(MaxNLocator(integer=True))
         handles = {line.get_label(): line for line in updates.get_lines()}
         canvas.legend(handles.values(), handles, loc="upper center", ncols=2, frameon=False)
         where = f", line {curves.line}" if curves.line else ""
         hidden = f" {curves.hidden} more layers are not shown." if curves.hidden else ""
+        has_nan = None in curves.losses or any(None in layer.gradients for layer in curves.layers)
         caption = (
-            f"{result.variant}{where}, one run as written: the magnitude of the loss, and the norm "
-            f"of each layer's gradient and of its move to the next step. A line ends at a NaN.{hidden}"
+            f"{result.variant}{where}: the absolute loss, and the norm of each layer's gradient and update, on log "
+            f"scales. An update lies between two steps.{' A line stops where it is NaN or Inf.' * has_nan}{hidden}"
         )
-        yield _figure("Do the updates follow the gradient?", caption, canvas)
+        is_telling = any(fault.symptom not in ("run_to_run", "mismatch") for fault in result.faults)
+        yield _figure("How do the loss, the gradients and the updates change?", caption, canvas, is_telling)
 
 
 def _faulty_names(curves: TrainingCurves) -> str:
@@ -166,7 +202,7 @@ def _faulty_names(curves: TrainingCurves) -> str:
     return f"at fault: {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}" if names else ""
 
 
-def _curves(axes: Any, label: str, steps: list[int], lines: list[tuple[list[float | None], dict[str, Any]]]) -> None:
+def _curves(axes: Any, label: str, steps: Sequence[float], lines: list[_Line]) -> None:
     """On a log axis whose lower end stands for zero, if any value is."""
     values = [value for line, _ in lines for value in line if value is not None]
     positive = [value for value in values if value > 0] or [1.0]
@@ -191,35 +227,33 @@ def _agreements(scripts: Scripts) -> Iterator[Figure]:
 
 
 def of_agreement(name: str, agreement: Agreement) -> Figure | None:
-    """One step alone is in the table beside it."""
-    if len(agreement.steps) < 2:
+    """Only where the two differ. One step alone is in the table beside it."""
+    if len(agreement.steps) < 2 or not agreement.parting:
         return None
     with matplotlib.rc_context(_STYLE):
         canvas = Canvas(figsize=(_WIDTH, 3.3))
         axes = canvas.subplots(gridspec_kw={"left": 0.14, "right": 0.97, "bottom": 0.14, "top": 0.74})
         shown = sorted(agreement.distances, key=lambda variable: -max(agreement.distances[variable]))[: len(_LINES)]
-        lines: list[tuple[list[float | None], dict[str, Any]]] = [
+        lines: list[_Line] = [
             (list(agreement.distances[variable]), {"label": label, "marker": ".", "markersize": 4, **style})
             for variable, label, style in zip(shown, _short(shown), _LINES, strict=False)
         ]
-        lines.append((list(agreement.weights), {"color": _INK, "linewidth": 1.2, "label": "weights"}))
+        of_weights = agreement.parting.cause in ("weights", "update")
+        if of_weights:
+            lines.append((list(agreement.weights), {"color": _INK, "linewidth": 1.2, "label": "the weights"}))
         mark: list[float | None] = [thresholds.SURELY_ROUNDING_IN_SINGLE] * len(agreement.steps)
-        lines.append((mark, {"color": _INK, "linewidth": 0.8, "linestyle": ":", "label": "surely rounding below"}))
-        _curves(axes, "relative distance", agreement.steps, lines)
-        if agreement.parting:
-            axes.axvline(
-                agreement.parting.step, color=_INK, linewidth=5, alpha=0.2, label=f"parts: {agreement.parting.cause}"
-            )
+        lines.append((mark, {"color": _INK, "linewidth": 0.8, "linestyle": ":", "label": "rounding error lies below"}))
+        _curves(axes, "relative difference", agreement.steps, lines)
+        axes.axvline(agreement.parting.step, color=_INK, linewidth=5, alpha=0.2, label="first difference")
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         canvas.legend(loc="upper center", ncols=2, frameon=False, fontsize=8.5)
         part = f"the {len(shown)} variables that differ most" if agreement.distances.keys() - shown else "each variable"
         caption = (
-            f"One seeded run of each, as written: the gradient of {part}, with both at the same weights. "
-            "One that is under 1% of the whole is measured against that 1%. The black line is how far apart the "
-            "step before would have left the weights."
-        )
-        return _figure(f"How far is {name} from {agreement.reference} at each step?", caption, canvas)
+            f"The coloured lines compare the two gradients of {part}: 0 means equal, and 1 that they differ by "
+            "as much as their own size. Both scripts are given the same weights before each step."
+        ) + " The line for the weights shows how much their own would differ." * of_weights
+        return _figure(f"At which step do `{name}` and `{agreement.reference}` start to differ?", caption, canvas, True)
 
 
 def _spread(scripts: Scripts) -> Iterator[Figure]:
@@ -228,42 +262,43 @@ def _spread(scripts: Scripts) -> Iterator[Figure]:
             # Each value of each axis beside the plain script, and their combinations only if there is room.
             shown = sorted(details.spread.items(), key=lambda item: item[0].count("=") - ("seed=" in item[0]))[:_ROWS]
             frame = pd.DataFrame(
-                [(label.replace("seed=integer", "seeded"), gap) for label, gaps in shown for gap in gaps],
+                [(label.replace("seed=integer", "with a seed"), gap) for label, gaps in shown for gap in gaps],
                 columns=["label", "x"],
             )
             left_out = len(details.spread) - len(shown)
             caption = (
-                f"{result.variant}: each dot is a repeat of one setting. It passes at 0, where it has the first run's "
-                "bits."
+                f"{result.variant}: each dot compares two runs with the same settings. At 0 their gradients are "
+                "identical, as they should be."
             )
             if left_out:
                 caption += f" {left_out} combined settings are not drawn."
-            yield _figure(
-                "Under which settings do identical runs differ?", caption, _strip(frame, "distance from the first run")
-            )
+            canvas = _strip(frame, "relative difference between the runs")
+            yield _figure("Under which settings do identical runs differ?", caption, canvas, bool(result.faults))
             return
 
 
 def _oracle(scripts: Scripts) -> Iterator[Figure]:
     errors = [
         (
-            result.variant,
+            f"{result.variant}, {check.where.partition(',')[0]}",
             abs(check.autodiff - check.differences) / (max(abs(check.autodiff), abs(check.differences)) or 1.0),
+            check.result == "disagrees",
         )
         for result, _ in scripts
+        if not any(
+            fault.symptom in ("none_gradient", "non_finite") for fault in result.faults
+        )  # It would seem to pass.
         for check in result.oracle
         if check.result in ("agrees", "disagrees") and check.autodiff is not None and check.differences is not None
     ]
     if len(errors) > 1:
-        canvas = _strip(
-            pd.DataFrame(errors, columns=["label", "x"]), "relative gap between the two slopes", thresholds.TOLERANCE
-        )
+        canvas = _strip(pd.DataFrame(errors, columns=["label", "x", "wrong"]), "relative error")
         caption = (
-            "Each dot is one gradient of a run as written, replayed in float64. Left of the dashed line it passes; an "
-            "op without a float64 kernel gets more room. That shows the slope of what the script computes, which "
-            "may not be what was meant."
+            "Each mark is one gradient, by the line that computes it. A dot matches finite differences within "
+            "rounding error, and a cross does not. A match means that TensorFlow differentiates the script "
+            "correctly, not that the script computes what was meant."
         )
-        yield _figure("Does autodiff agree with float64 differences?", caption, canvas)
+        yield _figure("Do the gradients match finite differences?", caption, canvas)
 
 
 def _norms_over_seeds(scripts: Scripts) -> Iterator[Figure]:
@@ -295,7 +330,7 @@ def _norms_over_seeds(scripts: Scripts) -> Iterator[Figure]:
     )
     yield _figure(
         "How much does the gradient's norm depend on the seed?",
-        "Each mark is the first step of the script as written, under one seed.",
+        "Each mark is the first gradient under one seed that gradsleuth set. The script sets no seed itself.",
         canvas,
     )
 
@@ -307,9 +342,7 @@ def _norms_per_layer(scripts: Scripts) -> Iterator[Figure]:
             shown = norms[:: -(-len(norms) // (2 * _ROWS))]
             part = "" if len(shown) == len(norms) else f" {len(shown)} of {len(norms)} variables are shown."
             canvas = _strip(pd.DataFrame(shown, columns=["label", "x"]), "norm of the gradient")
-            yield _figure(
-                "Does the signal reach every layer?", f"{result.variant}, as written, at the first step.{part}", canvas
-            )
+            yield _figure("Does the gradient reach every layer?", f"{result.variant}, at the first step.{part}", canvas)
             return
 
 
@@ -321,7 +354,7 @@ def _time(scripts: Scripts) -> Iterator[Figure]:
         labels = [f"{timing.setting} *" if timing.staged else timing.setting for timing in timings]
         panels = [("to the first gradient (ms)", [timing.first for timing in timings], _BLUE)]
         if sum(timing.steady is not None for timing in timings) > 1:
-            panels.append(("steady step (ms)", [timing.steady or math.nan for timing in timings], _ORANGE))
+            panels.append(("each later step (ms)", [timing.steady or math.nan for timing in timings], _ORANGE))
         canvas, axes = _canvas(len(timings), labels, len(panels))
         for (title, seconds, colour), panel in zip(panels, np.atleast_1d(axes), strict=True):
             milliseconds = np.array(seconds) * 1000
@@ -336,13 +369,13 @@ def _time(scripts: Scripts) -> Iterator[Figure]:
                 )
             panel.set(xlabel=title, ylabel="", xlim=(0, np.nanmax(milliseconds) * 1.3), xticks=[])
         staged = (
-            " * The staged gradient alone, without the script's Python."
+            " * Only the gradient is timed, without the script's Python."
             if any(timing.staged for timing in timings)
             else ""
         )
         caption = (
-            f"{result.variant}: medians over the runs that change one setting. "
+            f"{result.variant}: median times, with one setting changed at a time. "
             f"The first gradient includes start-up and compilation.{staged}"
         )
-        yield _figure("What do determinism and each mode cost?", caption, canvas)
+        yield _figure("How long does a step take with each setting?", caption, canvas)
         return

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from gradsleuth.aggregation.diff import Diff
 from gradsleuth.config.errors import InputError
 from gradsleuth.records.store import write_atomically
-from gradsleuth.report import source
+from gradsleuth.report import labels, source
 from gradsleuth.results import phrases, summary
 from gradsleuth.scheduling.study import slug_of
 
@@ -47,7 +47,9 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(asset=_asset, generator=Markup(_OURS), source=source, summary=summary, slug=slug_of)
+    environment.globals.update(
+        labels=labels, asset=_asset, generator=Markup(_OURS), source=source, summary=summary, slug=slug_of
+    )
     environment.filters.update(
         prose=_prose, number=_number, count=phrases.count, size=phrases.size, steps=phrases.steps, breakable=_breakable
     )

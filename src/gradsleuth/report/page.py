@@ -7,12 +7,13 @@ import io
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from gradsleuth.aggregation import bug_report
 from gradsleuth.aggregation.details import Details, ScenarioDetails, ScriptDetails
 from gradsleuth.config.axes import AXES
 from gradsleuth.records.store import write_atomically
-from gradsleuth.report import figures, html
+from gradsleuth.report import figures, html, labels
 from gradsleuth.report.figures import Figure
 from gradsleuth.report.survey_page import SurveyTable
 from gradsleuth.results import summary
@@ -32,9 +33,13 @@ class Section:
     figures: list[Figure] = field(default_factory=list)
 
     @property
-    def rank(self) -> int:
+    def rank(self) -> tuple[int, bool, bool]:
         """By the worst of its variants."""
-        return min(list(summary.STATES).index(summary.state_of(result)) for result, _ in self.scripts)
+        return min(_rank(result) for result, _ in self.scripts)
+
+    @property
+    def worst_first(self) -> list[tuple[ScriptResult, ScriptDetails]]:
+        return sorted(self.scripts, key=lambda script: _rank(script[0]))
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -47,8 +52,25 @@ class Section:
         return list(dict.fromkeys(cell.why for _, script in self.scripts for cell in script.cells if cell.why))
 
     @property
-    def reference_files(self) -> dict[str, str]:
-        return next((script.files for _, script in self.scripts if script.variant == self.about.reference), {})
+    def reference(self) -> ScriptDetails | None:
+        return next((script for _, script in self.scripts if script.variant == self.about.reference), None)
+
+
+def needs_attention(result: ScriptResult) -> bool:
+    """Whether there is more to say than that nothing was found, and that there was no GPU."""
+    accepted = any(finding.accepted for finding in result.ignored)
+    return bool(
+        result.faults
+        or summary.main_notes(result)
+        or accepted
+        or summary.gaps(result)
+        or summary.untested_fault(result)
+    )
+
+
+def _rank(result: ScriptResult) -> tuple[int, bool, bool]:
+    state = list(summary.STATES).index(summary.state_of(result))
+    return state, not summary.untested_fault(result), not needs_attention(result)
 
 
 def write_report(folder: ResultFolder) -> None:
@@ -63,12 +85,13 @@ def write_report(folder: ResultFolder) -> None:
 
     def text_of(path: str, name: str) -> str:
         file = (folder.root / path).with_name(name)
-        return file.read_text(encoding="utf-8") if file.is_file() else ""
+        return file.read_bytes().decode(errors="replace") if file.is_file() else ""
 
     shared = {
         "scripts": findings.scripts,
         "date": max(filter(None, (scenario.date for scenario in details.scenarios)), default=None),
         "provenance": _provenance(details),
+        "patch_file": lambda path: {PurePath(path).name: text_of(path, PurePath(path).name)},
         "take_aways": lambda path: {name: text_of(path, name) for name in (bug_report.SCRIPT, bug_report.REPORT)},
     }
     if details.surveyed:
@@ -80,8 +103,16 @@ def write_report(folder: ResultFolder) -> None:
     page = html.render(
         "report.html",
         sections=sections,
+        listed=sorted(
+            ((one, result) for one in sections for result, _ in one.scripts), key=lambda pair: _rank(pair[1])
+        ),
+        needs_attention=needs_attention,
         on_a_gpu=any(cell.ran for cell in cells if cell.axis == "device" and cell.value != "cpu"),
-        varied=[axis for axis in AXES if len({cell.value for cell in cells if cell.axis == axis and cell.ran}) > 1],
+        varied=[
+            labels.axis(axis)
+            for axis in AXES
+            if len({cell.value for cell in cells if cell.axis == axis and cell.ran}) > 1
+        ],
         runs=_packed_runs(folder),
         without_figures=max(0, len(sections) - _SCENARIOS_WITH_FIGURES),
         **shared,

@@ -11,6 +11,7 @@ from pygments.lexers import PythonLexer
 
 from gradsleuth.aggregation.details import ScriptDetails
 from gradsleuth.records import Site
+from gradsleuth.report.unified_diff import diff_lines
 from gradsleuth.results.findings import Finding
 
 _CONTEXT = 3
@@ -22,7 +23,7 @@ _DIFF_LINES = 80
 class Line:
     label: str
     code: Markup
-    kind: str = ""  # blamed, added or removed
+    kind: str = ""  # blamed, added, removed or place
 
 
 @functools.lru_cache(maxsize=8)
@@ -54,6 +55,13 @@ def at(site: Site | None, files: dict[str, str]) -> list[Line]:
 def _around(lines: list[Markup], blamed: int) -> list[Line]:
     shown = range(max(1, blamed - _CONTEXT), min(len(lines), blamed + _CONTEXT - 1) + 1)
     return [Line(str(number), lines[number - 1], "blamed" if number == blamed else "") for number in shown]
+
+
+def patch(diff: str) -> list[Line]:
+    return [
+        Line("", Markup.escape(text), kind) if kind == "place" else Line(text[:1], _highlighted(text[1:])[0], kind)
+        for kind, text in diff_lines(diff)
+    ]
 
 
 def difference(first: ScriptDetails, second: ScriptDetails) -> list[Line]:

@@ -7,7 +7,7 @@ from gradsleuth.config.axes import AXES
 from gradsleuth.results.findings import Surveyed
 from gradsleuth.survey.inputs import label
 
-_ORDER = ("fault", "not_checked", "unsupported", "ok")
+_ORDER = ("fault", "raw_op_only", "not_promised", "not_checked", "ok", "unsupported")
 
 
 class SurveyTable:
@@ -18,11 +18,14 @@ class SurveyTable:
         by_op: dict[str, list[Surveyed]] = defaultdict(list)
         for cell in cells:
             by_op[cell.op].append(cell)
-        self.ops = dict(sorted(by_op.items(), key=lambda item: survey_table.verdict_of(item[1]) != "fault"))
+        self.ops = dict(sorted(by_op.items(), key=lambda item: min(_ORDER.index(survey_table.verdict_of(item[1])), 3)))
 
     def _column(self, cell: Surveyed) -> tuple[str, ...]:
         changed = (axis for axis in self._varied if axis != "env" and cell.setting[axis] != AXES[axis].untouched)
         return cell.tf_version, *(f"{'' if a in ('mode', 'device') else f'{a} '}{cell.setting[a]}" for a in changed)
+
+    def verdict(self, op: str) -> str:
+        return survey_table.verdict_of(self.ops[op])
 
     def row(self, op: str) -> list[tuple[str, int, int]]:
         """For each column: the verdict, how many of its gradients have that verdict, and how many there are."""
@@ -30,13 +33,13 @@ class SurveyTable:
         for column in self.columns:
             here = [cell for cell in self.ops[op] if cell.input and self._column(cell) == column]
             verdicts = {survey_table.verdict_of([cell]) for cell in here} or {"not_checked"}
-            verdict = next(word for word in ("fault", "not_checked", "ok", "unsupported") if word in verdicts)
+            verdict = next(word for word in _ORDER if word in verdicts)
             row.append((verdict, sum(survey_table.verdict_of([cell]) == verdict for cell in here), len(here)))
         return row
 
     def remarks(self, op: str) -> list[str]:
         """Why each gradient that is neither ok nor faulty is so."""
-        cells = [cell for cell in self.ops[op] if cell.reason and not cell.is_fault]
+        cells = [cell for cell in self.ops[op] if cell.reason and not cell.has_symptom]
         labels: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for cell in sorted(cells, key=lambda cell: _ORDER.index(cell.verdict)):
             labels[cell.verdict, cell.reason][label(cell.input, cell.order) if cell.input else "all"] = None

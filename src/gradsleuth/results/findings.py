@@ -6,13 +6,17 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from gradsleuth.analysis.learning import Trend
 from gradsleuth.records import FORMAT, Site
-from gradsleuth.records.evidence import Link
+from gradsleuth.records.evidence import Curve, Link
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import GPU, RUNS, Entry, Status
 
 NO_GPU = "not tested on a GPU"
-_LOOPS_SHOWN = 4
-_WHAT_MOVED = {"forward": "the forward pass", "backward": "the backward pass", "draws": "the random draws"}
+_WHAT_MOVED = {
+    "scaling": "the scale of the gradient",
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "draws": "the random numbers",
+}
 _FIRST_SYMPTOMS = [
     *("none_gradient", "weights_reset", "non_finite", "wrong_gradient", "zero_gradient", "mismatch", "run_to_run"),
     *("broadcast", "gpu_risk", "precision_loss", "rounding"),
@@ -29,6 +33,17 @@ class Cure(ResultModel):
     setting: str
     result: str
     worked: bool
+
+
+class Fix(ResultModel):
+    """An edit of the script that was tried, and held."""
+
+    title: str  # What it does, as in "take the gradient of `x` inside the tape".
+    result: str  # What the trial measured.
+    loss_before: float | None = None  # At the end of the steps that both ran. None where there was no finite one.
+    loss_after: float | None = None
+    diff: str = ""  # To read. Of a notebook it shows the cells, where the file in `Finding.patch` has JSON.
+    command: str = ""  # That applies `Finding.patch`.
 
 
 class Finding(ResultModel):
@@ -50,13 +65,20 @@ class Finding(ResultModel):
     sources: list[str] = []
     facts: dict[str, Any] = {}
     cures: list[Cure] = []
+    curves: list[Curve] = []  # The loss as written, and under each substitution.
     consequences: list[str] = []  # The messages of the findings that follow from this one.
     basis: Literal["measured", "predicted"] = "measured"
     runs: int = 0
     example_runs: list[str] = []  # Some of their `run_id`s.
     unexpected: bool = False
+    accepted: bool = False  # The baseline has it, so it is among the `ignored`.
     path: list[Link] = []
     reproducer: str | None = None
+    witness: str | None = None  # The file with weights at which the step fails.
+    patch: str | None = None  # The file with the diff of the `fix`.
+    fix: Fix | None = None
+    why_no_patch: str = ""  # With each edit that was tried. Empty where none was looked for.
+    cured_in: list[str] = []  # The scenario's variants that were shown to be free of it.
 
     @property
     def is_a_difference(self) -> bool:
@@ -126,6 +148,11 @@ class VariantDistance(ResultModel):
 class Spot(ResultModel):
     op: str | None = None
     site: Site | None = None
+    code: str = ""
+
+    def quote(self, files: dict[str, str]) -> None:
+        lines = files.get(self.site.file, "").split("\n")[self.site.line - 1 : self.site.line] if self.site else []
+        self.code = "".join(lines).strip()
 
 
 class Parting(ResultModel):
@@ -135,6 +162,7 @@ class Parting(ResultModel):
     cause: str
     variable: str = ""
     relative: float | None = None
+    of_reference: float | None = None  # A gradient's distance, over the norm of the reference's.
     old: Spot
     new: Spot
     detail: str
@@ -158,11 +186,12 @@ class Agreement(ResultModel):
     def sentence(self) -> str:
         if self.parting:
             moved = _WHAT_MOVED.get(self.parting.cause, f"the {self.parting.cause}")
-            return f"parts from {self.reference} at step {self.parting.step}, in {moved}"
+            size = f": its gradient is off {phrases.size(share)}" if (share := self.parting.of_reference) else ""
+            return f"differs from `{self.reference}` at step {self.parting.step}, first in {moved}{size}"
         if self.verdict == "agrees":
-            return f"agrees with {self.reference}, but for rounding, in {phrases.steps(self.steps)}"
+            return f"has the same gradient as `{self.reference}` in {phrases.steps(self.steps)}, up to rounding"
         so_far = f" beyond {phrases.steps(self.steps)}" if self.steps else ""
-        return f"not compared with {self.reference}{so_far}: {self.reason}"
+        return f"not compared with `{self.reference}`{so_far}: {self.reason}"
 
 
 class Surveyed(ResultModel):
@@ -177,11 +206,16 @@ class Surveyed(ResultModel):
     gpu_model: str = ""
     verdict: str  # ok, unsupported, not_checked or a symptom
     reason: str = ""
+    qualifier: Literal["", "raw_op_only", "not_promised"] = ""  # Why a symptom is not held against TensorFlow.
     on_floats_and_cpus: bool = False  # By the registry. Unknown in a survey of some ops.
 
     @property
-    def is_fault(self) -> bool:
+    def has_symptom(self) -> bool:
         return self.verdict not in ("ok", "unsupported", "not_checked")
+
+    @property
+    def is_fault(self) -> bool:
+        return self.has_symptom and not self.qualifier
 
 
 class Learning(ResultModel):
@@ -194,6 +228,10 @@ class Learning(ResultModel):
     last_loss: float | None
     verdict: Trend
     steps: int
+    constant_loss: float | None = None  # Of the best constant prediction, where the model does no better.
+    metric: str | None = None  # The first one of a `fit`, after its first and its last observed epoch.
+    first_metric: float | None = None
+    last_metric: float | None = None
 
     @property
     def sentence(self) -> str:
@@ -205,6 +243,12 @@ class Learning(ResultModel):
             "flat": f"stays flat, from {first} to {last},",
             "unclear": f"goes from {first} to {last}, with no clear trend,",
         }
+        if self.first_loss is None and self.last_loss is None:
+            course["unclear"] = "is NaN or Inf from the start,"
+        if self.constant_loss is not None:
+            course["flat"] = (
+                f"goes from {first} to {last}, no better than a constant prediction ({self.constant_loss:.3g}),"
+            )
         return f"The loss {course[self.verdict]} in {phrases.count(self.steps, 'step')}{where if self.file else ''}."
 
 
@@ -236,14 +280,9 @@ class ScriptResult(ResultModel):
     not_tested: list[str] = []
     coverage: list[str] = []
     measured: list[str] = []  # What was found to be well.
+    scope: str = ""  # The main points of `coverage` and `measured`, in one line.
     outcomes: dict[str, int] = {}  # Of its rows in `runs.csv`.
     ledger: list[Entry] = []
-
-    @property
-    def loss_lines(self) -> list[str]:
-        more = len(self.learning) - _LOOPS_SHOWN
-        lines = [loop.sentence for loop in self.learning[:_LOOPS_SHOWN]]
-        return [*lines, f"`findings.json` has the loss of {phrases.count(more, 'more loop')}."] if more > 0 else lines
 
     @property
     def faults(self) -> list[Finding]:

@@ -37,9 +37,11 @@ class ProgressLog:
 
 def _stage_of(order: Order) -> str:
     experiment, setting = order.launch.experiment, order.launch.setting
+    if order.launch.script.is_patched:
+        return "Trying a patch"
     if isinstance(order, RunOrder):
-        if order.planned.until_end:
-            return "Watching to the end"
+        if order.planned.watches:
+            return "Watching later steps"
         return "Observing" if setting["mode"] == "as_written" else f"Comparing with {setting['mode']}"
     if isinstance(experiment, Examine) and isinstance(experiment.search, Inspect):
         return "Checking values"

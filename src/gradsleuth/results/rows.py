@@ -1,5 +1,6 @@
 """A planned run together with what became of it."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -9,7 +10,17 @@ from typing import NamedTuple
 
 from gradsleuth.analysis import finite
 from gradsleuth.config.axes import AXES, device_kind
-from gradsleuth.records import MORE_STEPS, Observation, PlannedRun, Run, Setting, digest_of, summary_of_devices
+from gradsleuth.records import (
+    LAST_PHASE,
+    MORE_STEPS,
+    Limits,
+    Observation,
+    PlannedRun,
+    Run,
+    Setting,
+    digest_of,
+    summary_of_devices,
+)
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
 LOST = "its job was lost; the same command does what is missing"
@@ -44,7 +55,13 @@ class Row:
     @property
     def is_whole(self) -> bool:
         """It observed the steps that the study asks for. A brief run does, if the script has no more."""
-        return not self.planned.until_end and not (self.planned.steps and MORE_STEPS in self.run.noticed)
+        return not self.planned.watches and not (self.planned.steps and MORE_STEPS in self.run.noticed)
+
+    @property
+    def extent(self) -> str:
+        if self.planned.watches:
+            return "to_the_end" if self.planned.until_end else "watched"
+        return "whole" if self.is_whole else "brief"
 
     @property
     def probe_failed(self) -> bool:
@@ -140,7 +157,7 @@ class Group:
     rows: list[Row]
 
     def __post_init__(self) -> None:
-        self.rows.sort(key=lambda row: (row.planned.cold, not row.is_whole, row.planned.until_end))
+        self.rows.sort(key=lambda row: (row.planned.cold, not row.is_whole, row.planned.window[1:]))
 
     @property
     def first(self) -> Row:
@@ -164,6 +181,11 @@ class Group:
     @property
     def varies_only_when_cold(self) -> bool:
         return self.divergence is not None and self.divergence.other.planned.cold and not self.first.planned.cold
+
+
+def limits_after(rows: list[Row], limits: Limits) -> Limits:
+    """For the further runs of a script in one place. Only the first has to find out whether a later phase follows."""
+    return dataclasses.replace(limits, last_phase=bool(rows) and LAST_PHASE in rows[0].run.noticed)
 
 
 def settle_outcomes(rows: list[Row]) -> None:
@@ -214,7 +236,7 @@ def _not_as_labelled(row: Row) -> str | None:
     wanted, measured = row.setting, row.effective
     mode = wanted["mode"]
     if mode != "as_written" and any(kind not in (mode, f"eager+{mode}") for kind in measured["mode"].split(",")):
-        return f"the script's gradient ran as {measured['mode']} all the same"
+        return f"the script sets its own mode, and its gradient still ran as {measured['mode']}"
     if wanted["tf32"] == "on" and measured["tf32"] == "off":
         return "the card has no TF32, or it was turned off again"
     script_chose = "TF_ENABLE_ONEDNN_OPTS=1" not in row.run.provenance.get("flags", "")

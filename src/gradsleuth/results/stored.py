@@ -30,12 +30,19 @@ class StoredScenario:
         self.folder = plan_file.parent
         self.shards = self.folder / "shards"
         self.why_missing = why_missing
-        self.rows: dict[VariantName, list[Row]] = {script.variant: [] for script in self.plan.scripts}
         self._unpacked = functools.lru_cache(maxsize=64)(lambda key: arrays.unpack(self._blobs.get(key) or b""))
-        planned = {run.key: run for run in self.plan.runs if only in (None, Place.of(run.setting).slug)}
-        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key in planned}
+        self._only, self._requested = only, requested
+        self.read_runs()
+
+    def read_runs(self) -> None:
+        """Makes the rows from what is stored now."""
+        self.rows: dict[VariantName, list[Row]] = {script.variant: [] for script in self.plan.scripts}
+        planned = {run.key: run for run in self.plan.runs if self._only in (None, Place.of(run.setting).slug)}
+        elsewhere = {run.key for run in self.plan.runs} - planned.keys()
+        lines = {key: line for key, line in store.stored_lines(self.shards, "runs") if key not in elsewhere}
         self.add([self.row_of(run, lines.pop(key, None)) for key, run in planned.items()])
-        if requested:
+        self._unplanned_lines = lines
+        if self._requested:
             self.add([self.find(run) for run in self.plan.on_demand if run.key in self._unplanned_lines])
             for place in self.places:
                 self.add_requested(place)
@@ -62,7 +69,7 @@ class StoredScenario:
         return has_values and not reuse.says_nothing_final(row.run, self.plan.limits.timeout)
 
     def find_new_blobs(self) -> None:
-        self._blobs.places.update(store.Blobs(self.shards).places)
+        self._blobs.find_new()
 
     def row_of(self, planned: PlannedRun, line: bytes | None) -> Row:
         try:
@@ -75,11 +82,6 @@ class StoredScenario:
                 "reached. If the script only starts slowly, raise `timeout`"
             )
         return row
-
-    @functools.cached_property
-    def _unplanned_lines(self) -> dict[str, bytes]:
-        planned = {run.key for run in self.plan.runs}
-        return {key: line for key, line in store.stored_lines(self.shards, "runs") if key not in planned}
 
     @functools.cached_property
     def places(self) -> list[Place]:

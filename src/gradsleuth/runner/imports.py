@@ -11,6 +11,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Callable
 
+from . import keras_backend
+
 # Libraries that read variables when they load.
 PREFIXES = (
     "TF_",
@@ -33,10 +35,13 @@ _READ_LATER = (
     "TF_DETERMINISTIC_OPS",
     "CUDA_VISIBLE_DEVICES",
     "TF_CPP_MIN_LOG_LEVEL",
+    keras_backend.VARIABLE,
 )
 _BRING_TENSORFLOW = ("tensorflow", "keras", "tf_keras", "tensorflow_probability")
 # Safe to load before a fork: they start no thread and keep no random state.
-_PRELOADED = ("keras", "tf_keras", "tensorflow_probability", "pandas", "scipy")
+_PRELOADED = ("keras", "tf_keras", "tensorflow_probability", "pandas", "scipy", "sklearn")
+# These are not safe themselves: the first writes to the home folder, and the second runs an op.
+_IMPORTED_BY = {"deepxde": ("tensorflow_probability", "sklearn"), "gpflow": ("tensorflow_probability", "tf_keras")}
 _draw_bits = random.getrandbits  # Bound now, before a traced run logs the calls of that name.
 
 
@@ -64,6 +69,7 @@ class Preloaded:
     variables: dict[str, str]
     random_words: int  # The import draws from Python's `random`, which a script may have seeded by then.
     forkable: bool
+    is_plain: bool = False  # No script's own variables were set for the import.
 
     def matches_now(self) -> bool:
         return all(self.variables.get(name) == value for name, value in import_time_variables().items())
@@ -85,6 +91,7 @@ def preload(libraries: set[str]) -> Preloaded:
     while twin.getstate() != random.getstate() and words < 1000:
         twin.getrandbits(32)
         words += 1
+    libraries = libraries.union(*(_IMPORTED_BY.get(name, ()) for name in libraries))
     for name in _PRELOADED:
         if name in libraries:
             with contextlib.suppress(Exception):

@@ -2,6 +2,7 @@
 
 python launch.py run PLAN JOB DONE SLOTS ATTEMPT
 python launch.py serve SLOTS LIBRARY...
+python launch.py scout < LAUNCH
 python launch.py cold FOLDER
 """
 
@@ -12,6 +13,7 @@ import sys
 from types import ModuleType
 
 PACKAGE = "gradsleuth_probe"
+ENTRIES = {"run": ("job", "main"), "serve": ("server", "main"), "scout": ("server", "scout"), "cold": ("child", "main")}
 
 
 def load(module: str) -> ModuleType:
@@ -27,4 +29,5 @@ def load(module: str) -> ModuleType:
 
 
 if __name__ == "__main__":
-    load({"run": "job", "serve": "server", "cold": "child"}[sys.argv[1]]).main(*sys.argv[2:])
+    module, function = ENTRIES[sys.argv[1]]
+    getattr(load(module), function)(*sys.argv[2:])

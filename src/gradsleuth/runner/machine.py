@@ -16,6 +16,9 @@ from typing import Container
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
+# For a worker. With huge pages from malloc, its import and its forks take far fewer page faults.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
 # Variables that can change a gradient. Others may hold secrets, so they are never recorded.
 RECORDED_VARIABLES = (
     "CUBLAS_WORKSPACE_CONFIG",

@@ -1,5 +1,6 @@
 """Resolves a value of the `env` axis to the Python that runs the probe."""
 
+import contextlib
 import fcntl
 import functools
 import os
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,35 +115,50 @@ def _pinned_python() -> str:
     conda_file = yaml.safe_load((WORKFLOW / "envs" / f"{_PINNED}.yaml").read_bytes())
     pins = conda_file["dependencies"][-1]["pip"]
     folder = cache_folder() / f"{_PINNED}-{digest_of(pins, os.path.realpath(sys.executable))[:8]}"
-    python, finished = str(folder / "bin" / "python"), folder / "finished"
+    python = str(folder / "bin" / "python")
+    steps = (
+        (sys.executable, "-m", "venv", "--clear", str(folder)),
+        (python, "-I", "-m", "pip", "install", "--quiet", "--no-input", *pins),
+    )
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not finished.exists():
+        with building(folder) as is_needed:
+            if is_needed:
                 print(f"No TensorFlow was found. Building {folder}, once: about 2 GB ...", file=sys.stderr)
-                _build_step(sys.executable, "-m", "venv", "--clear", str(folder))
-                _build_step(python, "-I", "-m", "pip", "install", "--quiet", "--no-input", *pins)
-                finished.touch()
+                for step in (build_step(*command) for command in steps):
+                    if step.returncode:
+                        said = "\n".join(step.stdout.strip().splitlines()[-5:])
+                        raise InputError(f"No TensorFlow was found, and building {_PINNED} failed. {_HINT}\n{said}")
     except OSError as error:
         raise InputError(f"No TensorFlow was found, and {folder} cannot be built: {error.strerror}. {_HINT}") from None
     print(f"Scripts run in gradsleuth's own {_PINNED}, on the CPU and without your packages. {_HINT}", file=sys.stderr)
     return python
 
 
-def _build_step(*command: str) -> None:
-    step = subprocess.run(
+@contextlib.contextmanager
+def building(folder: Path) -> Iterator[bool]:
+    """Tells whether the environment has yet to be built, and keeps other commands out until it is."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        is_needed = not (folder / "finished").exists()
+        yield is_needed
+        if is_needed:
+            (folder / "finished").touch()
+
+
+def build_step(
+    *command: str, given: str = "", variables: dict[str, str] | None = None, stderr: int = subprocess.STDOUT
+) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
         command,
-        stdin=subprocess.DEVNULL,
+        input=given,
+        env=variables,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=stderr,
         text=True,
         errors="replace",
         preexec_fn=lambda: machine.end_with_parent(signal.SIGKILL),  # Or it would go on after our lock has gone.
     )
-    if step.returncode:
-        last_lines = "\n".join(step.stdout.strip().splitlines()[-5:])
-        raise InputError(f"No TensorFlow was found, and building {_PINNED} failed. {_HINT}\n{last_lines}")
 
 
 def resolve(name: str, where: str) -> Environment:

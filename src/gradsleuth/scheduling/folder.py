@@ -13,6 +13,7 @@ from gradsleuth.records import FORMAT
 from gradsleuth.records.store import write_atomically
 from gradsleuth.runner.stamps import DATA_FOLDER
 
+PATCH_FILES = "*--*--*-??????.patch"  # Named after findings. Others in their folder are the user's.
 _LOCK_HELD = "GRADSLEUTH_HOLDS_LOCK"
 _STARTS_OF_FINDINGS = (b'{"format":1,"scripts":[{"scenario":', b'{"format":1,"symptoms":["none_gradient",')
 
@@ -33,6 +34,15 @@ class ResultFolder:
     @property
     def diff_page(self) -> Path:
         return self.root / "diff.html"
+
+    @property
+    def bisection(self) -> Path:
+        return self.root / "bisect.json"
+
+    @property
+    def checkouts(self) -> Path:
+        """Not under `data`, because what a run reads there is not noted."""
+        return self.root / "gradsleuth-checkouts"
 
     @property
     def runs(self) -> Path:
@@ -56,6 +66,10 @@ class ResultFolder:
     @property
     def reproducers(self) -> Path:
         return self.root / "reproducers"
+
+    @property
+    def patches(self) -> Path:
+        return self.root / "patches"
 
     @property
     def data(self) -> Path:
@@ -106,21 +120,32 @@ class ResultFolder:
         elif taken:
             raise InputError(f"{taken[0]}: this is not ours, and would be overwritten. Choose another result folder.")
 
-    def _hide_from_git(self) -> None:
+    def _hide_from_git(self, more_files: tuple[Path, ...]) -> None:
         """Names our own files only, and never changes a `.gitignore`, because the folder may be the user's."""
         ignore = self.root / ".gitignore"
         if os.path.lexists(ignore):
             return
-        ours = [self.report, self.findings, self.runs, self.reproducers, self.data]
+        ours = [self.report, self.findings, self.runs, self.reproducers, self.data, *more_files]
         if self.has_survey or not self.survey.exists():
             ours.append(self.survey)
         if self._looks_ours() or not self.diff_page.exists():
             ours.append(self.diff_page)
         if not (self.root / ".git").exists():  # At the top of a repository, the user will add to this file.
             ours.append(ignore)
-        write_atomically(ignore, "# The results of gradsleuth.\n" + "".join(f"/{path.name}\n" for path in ours))
+        names = [*(path.name for path in ours), f"{self.patches.name}/{PATCH_FILES}"]
+        write_atomically(ignore, "# The results of gradsleuth.\n" + "".join(f"/{name}\n" for name in names))
 
-    def claim(self) -> None:
+    def claim_for_a_bisection(self) -> None:
+        mark = self.data / "bisection"
+        others = (self.findings,) if mark.exists() else (self.findings, self.bisection, self.checkouts)
+        if taken := next(filter(os.path.lexists, others), None):
+            raise InputError(f"{taken}: this is not from `bisect`. Choose another result folder.")
+        self.claim(self.bisection)
+        mark.touch()
+        for stale in (self.bisection, self.report):  # An earlier answer must not pass for this one's.
+            stale.unlink(missing_ok=True)
+
+    def claim(self, *more_files: Path) -> None:
         """Make the folder ours, and keep other commands out until this process ends.
 
         The kernel drops the lock with the process, so nobody has to unlock after a kill.
@@ -129,7 +154,7 @@ class ResultFolder:
         if os.environ.get(_LOCK_HELD) == str(self.data.resolve()):
             return  # `gradsleuth check` took it before it started Snakemake.
         try:
-            self._hide_from_git()
+            self._hide_from_git(more_files)
             if self._format is None:
                 write_atomically(self._format_file, f"{FORMAT}\n")
             if not (self.data / ".gitignore").exists():  # For when the one above is the user's.

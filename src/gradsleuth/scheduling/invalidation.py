@@ -140,11 +140,11 @@ class _Scenario:
 
     def _places_with_runs_to_do(self, plan: ScenarioPlan, stored: set[str], final: set[str]) -> set[Slug]:
         """It also marks the jobs of those runs as not done."""
-        if any(self._marker(run.job).exists() for run in plan.runs if run.key not in stored):
+        if any(receipts.run_marker(self._folder, run.job).exists() for run in plan.runs if run.key not in stored):
             self._outcome.damage.append(self._folder / "shards")
         unfinished = {run.job for run in plan.runs if run.key not in final}
         for job in unfinished:
-            self._marker(job).unlink(missing_ok=True)
+            receipts.run_marker(self._folder, job).unlink(missing_ok=True)
         return {job.rpartition(".")[0] for job in unfinished}
 
     @staticmethod
@@ -158,10 +158,6 @@ class _Scenario:
             if self._plan_file.exists() or self._jobs.exists():
                 self._outcome.damage.append(self._plan_file)
             return None
-
-    def _marker(self, job: str) -> Path:
-        place, _, shard = job.rpartition(".")
-        return self._jobs / place / f"run-{shard}.done"
 
     def _diagnoses_are_whole(self, unfinished: set[Slug], runs: set[str]) -> bool:
         """Removes the others. The comparisons of places depend on every diagnosis."""

@@ -17,6 +17,12 @@ class Receipt(BaseModel):
     answers: int | None = None  # How many were stored by then. None if doing the job again may give more.
 
 
+def run_marker(scenario: Path, job: str) -> Path:
+    """It exists once the job's planned runs are stored."""
+    place, _, shard = job.rpartition(".")
+    return scenario / "jobs" / place / f"run-{shard}.done"
+
+
 def diagnosis_file(scenario: Path, place: str) -> Path:
     return scenario / "jobs" / place / "diagnosis.json"
 

@@ -44,6 +44,8 @@ def study_of(workflow: Any) -> Study:
         if environment.conda_file and not uses_conda:
             raise InputError(f"{document.place(('matrix', 'env'))}: conda builds '{name}', so add `--sdm conda`.")
     if workflow.is_main_process:
+        if study.config.slurm.max_jobs and workflow.nodes:  # In place of the profile's `jobs`.
+            workflow.register_resource("_nodes", study.config.slurm.max_jobs)
         study.count_runs()
         if workflow.output_settings.dryrun:
             study.folder.check_ours()
@@ -64,8 +66,17 @@ def unused_cards(study: Study) -> list[str]:
     return [f"note: this machine's GPU ({models[0].model}) is not used, because {why}."]
 
 
-def require_acceptance(study: Study) -> None:
-    slurm.require_acceptance(study.config.slurm, (place.device for place in study.places.values()), study.document)
+def require_acceptance(study: Study) -> list[str]:
+    devices = (place.device for place in study.places.values())
+    return slurm.require_acceptance(study.config.slurm, devices, study.document)
+
+
+def outlast_a_busy_cluster(workflow: Any) -> None:
+    """Call this once Snakemake has made its executor."""
+    if workflow.executor_plugin.name == "slurm":
+        from gradsleuth.scheduling.slurm_executor import PatientExecutor
+
+        PatientExecutor.take_over(workflow.scheduler._executor)
 
 
 class Jobs:
@@ -84,9 +95,12 @@ class Jobs:
         return [str(self._study.folder.scenario(slug) / "plan.json") for slug in self._study.scenarios]
 
     def finished_runs(self, wildcards: Any) -> list[str]:
-        shards = range(self._study.shards(wildcards.scenario, self._place(wildcards)))
-        folder = self._study.folder.scenario(wildcards.scenario) / "jobs" / wildcards.place
-        return [str(folder / f"run-{n}.done") for n in shards]
+        """Empty for a single local job on the CPU: the diagnosis does those runs, and saves an import of TensorFlow."""
+        shards = self._study.shards(wildcards.scenario, self._place(wildcards))
+        if shards == 1 and not self._on_gpu(wildcards) and not self._study.execution().cluster:
+            return []
+        folder = self._study.folder.scenario(wildcards.scenario)
+        return [str(receipts.run_marker(folder, f"{wildcards.place}.{n}")) for n in range(shards)]
 
     def before_comparing(self, wildcards: Any) -> list[str]:
         """Every place's diagnosis. The first place gives the verdict, so it also waits for the others' experiments."""

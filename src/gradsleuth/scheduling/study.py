@@ -15,8 +15,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from gradsleuth.config import notebook, scenario, sources
+from gradsleuth.config import baseline, notebook, scenario, sources
 from gradsleuth.config.axes import device_kind
+from gradsleuth.config.baseline import Accepted
 from gradsleuth.config.errors import InputError
 from gradsleuth.config.scenario import Scenario, Variant
 from gradsleuth.config.schema import Config
@@ -33,9 +34,6 @@ Slug = str  # The name of a scenario or place, made safe by `slug_of`.
 
 MAX_RUNS = 5_000_000
 LAUNCH_FOLDER = "GRADSLEUTH_LAUNCH_FOLDER"
-
-# A set of two strings has the same order in half of all processes, so one control run is too few.
-_CONTROLS_WHEN_HASHES_MATTER = 4
 
 
 class ScenarioPlan(BaseModel):
@@ -56,11 +54,13 @@ class ScenarioPlan(BaseModel):
     retries: int
     runs: list[PlannedRun]
     effort: Effort = Effort()
-    controls: dict[VariantName, int] = {}  # How many cold control runs each script gets.
     place_digests: dict[Slug, str] = {}  # What a stored run depends on, apart from its script and setting.
     has_gpu: bool = False
     allow_unseeded: bool = False
     fail_on: list[str] = []
+    only: list[str] = []  # The symptoms to look for. Empty for all.
+    patches: bool = False
+    baseline: dict[VariantName, list[Accepted]] = {}
     pythons: dict[str, str] = {}  # By environment, so that a job can run a reference in another.
     on_demand: list[PlannedRun] = Field(default=[], exclude=True)  # Earlier releases listed what may be requested.
 
@@ -72,28 +72,33 @@ class ScenarioPlan(BaseModel):
         steps: int = 0,
         *,
         equal_draws: bool = False,
-        until_end: bool = False,
+        watches: bool = False,
+        route: list[int] | None = None,
         between_places: bool = False,
     ) -> PlannedRun:
         """The run with these values, under its id and key."""
         is_control = repeat >= self.effort.repeats
         run = PlannedRun("", "", script.variant, setting, repeat, is_control or self.effort.all_cold, steps=steps)
-        run.equal_draws, run.until_end, run.between_places = equal_draws, until_end, between_places
+        run.equal_draws, run.between_places, run.route = equal_draws, between_places, route or []
+        if watches:
+            run.until_end, run.watch_seconds = self.effort.until_end, self.effort.watch_seconds
         # A lean run keeps few values of its later steps. Triage repeats a whole run when it needs those.
         is_whole_repeat = repeat > 0 and not steps and not is_control
-        run.lean = run.until_end or not (self.effort.thorough or is_whole_repeat)
+        run.lean = watches or not (self.effort.thorough or is_whole_repeat)
         # Controls are numbered on their own, so that they keep their ids when `repeats` grows.
         number = repeat - self.effort.repeats if is_control else repeat
         identity = [self.scenario.name, script.variant, setting, number, run.cold]
         if steps or run.equal_draws or run.until_end:
             identity += [steps, run.equal_draws, run.until_end]
+        if run.watch_seconds or run.route:
+            identity += [run.watch_seconds, run.route]
         run.run_id = digest_of(*identity)
         run.key = self.key_of(script, run)
         return run
 
     def key_of(self, script: Script, run: PlannedRun) -> str:
         place = self.place_digests.get(Place.of(run.setting).slug)
-        return digest_of(run.run_id, script.digest, script.revision, place, run.lean)
+        return digest_of(run.run_id, script.digest, script.revision, place, run.lean, *(["share"] if run.share else []))
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,6 @@ class _Variant:
     script: Script
     shown_path: str
     notebook: notebook.Notebook | None
-    controls: int
 
 
 def slug_of(name: str) -> Slug:
@@ -155,6 +159,7 @@ class Study:
         self.execution = execution  # Snakemake settles it only after it has read the Snakefile.
         self.folder = ResultFolder(Path(os.path.expanduser(config.results)))
         found = [only] if only else scenario.discover(config.scenarios, config.args, document.place(("scenarios",)))
+        self._accepted = baseline.read(Path(os.path.expanduser(config.baseline))) if config.baseline else []
         self.scenarios = {slug_of(one.name): one for one in found}
         self.environments = {
             name: environments.resolve(name, document.place(("matrix", "env", index)))
@@ -224,16 +229,22 @@ class Study:
             retries=execution.retries,
             runs=[],
             effort=self._efforts[slug],
-            controls={variant.script.variant: variant.controls for variant in variants},
             place_digests=self._place_digests(execution.cluster),
             has_gpu=execution.cluster or gpu_inventory.may_exist(),
             allow_unseeded=self.config.allow_unseeded,
             fail_on=self.config.fail_on,
+            only=self.config.only,
+            patches=self.config.patches and not self.config.only,
+            baseline={
+                variant.script.variant: baseline.entries_for(variant.script, self._accepted, repository_root())
+                for variant in variants
+                if self._accepted
+            },
             pythons={name: one.python for name, one in self.environments.items() if not one.conda_file},
         )
         for variant in variants:
             own_env = plan.scenario.file.variants[variant.script.variant].env
-            for setting, repeat, steps in plan.effort.planned_runs(variant.controls):
+            for setting, repeat, steps in plan.effort.planned_runs():
                 if own_env in ("", setting["env"]):
                     plan.runs.append(plan.run(variant.script, setting, repeat, steps))
         self._share_out(slug, plan.runs)
@@ -256,7 +267,7 @@ class Study:
         total = 0
         for slug, one in self._efforts.items():
             of_the_matrix = len(one.settings) * one.repeats if one.thorough else 0
-            total += sum(of_the_matrix + variant.controls for variant in self._read_variants(slug))
+            total += (of_the_matrix + (one.cold_control == "on")) * len(self._read_variants(slug))
         return total
 
     @functools.cached_property
@@ -313,12 +324,19 @@ class Study:
         script.confine, script.network = self.config.confine, self.config.network
         script.writable = [environments.absolute(one) for one in self.config.writable]
         script.revision = revisions.current(self.folder.scenario(slug), script)
-        controls = _CONTROLS_WHEN_HASHES_MATTER if found.uses_hashes else 1
-        wants_controls = self.config.cold_control and self.config.start != "cold"
-        return _Variant(secrets.sealed(script), shown, cells, controls if wants_controls else 0)
+        return _Variant(secrets.sealed(script), shown, cells)
 
     def scripts(self, slug: Slug) -> list[Script]:
         return [variant.script for variant in self._read_variants(slug)]
+
+    def script(self, scenario_name: str, variant: VariantName) -> Script:
+        return next(script for script in self.scripts(slug_of(scenario_name)) if script.variant == variant)
+
+
+def repository_root() -> Path:
+    """Paths that a team shares start here. Outside a repository, it is the folder of the command."""
+    here = Path(os.environ.get(LAUNCH_FOLDER, Path.cwd())).resolve()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
 
 
 def write_plan(request: str, target: Path) -> None:

@@ -91,8 +91,8 @@ def reproducer(script: str, probe: Probe, mode: str, threads: str) -> str:
     named = {node.name: node for node in parts if isinstance(node, ast.FunctionDef)}
     needed = {node for node in parts if node not in named.values()}
     for _ in named:
-        used = "".join(parts[node] for node in needed) + ending
-        needed |= {node for name, node in named.items() if re.search(rf"\b{name}\b(\(|[,)])", used)}
+        users = (node for part in (*needed, ast.parse(ending)) for node in ast.walk(part))
+        needed |= {named[node.id] for node in users if isinstance(node, ast.Name) and node.id in named}
     kept = [text if isinstance(node, ast.Import) else f"\n{text}\n" for node, text in parts.items() if node in needed]
     pool = f"tf.config.threading.set_intra_op_parallelism_threads({threads})\n" if threads != "default" else ""
     return "\n".join(text for text in kept if text != "import sys") + f"\n\n{pool}{ending}"

@@ -4,6 +4,8 @@
 #   large...    first order only, and repeated to show races
 #   session...  in a v1 session, for ops on lists and control flow; first order only
 #   empty...    last, since a kernel may crash on it
+#   ... public  the input of that name, through the public function. If that is right, only the raw op is wrong.
+# Where a real result has a complex dtype, only its real part is used, as in any loss.
 
 # Element by element.
 - ops: [Sin, Cos, Sinh, Cosh, Tanh, Asinh, Atan, Exp, Expm1, Neg, Square, Sigmoid, Identity]
@@ -22,6 +24,8 @@
   inputs: {one: "op(exactly([1.0, 0.5]))"}
 - ops: [Acos, Asin, Atanh, Acosh, Tan, Log, Log1p, Sqrt, Rsqrt, Reciprocal, Inv, Sign, Conj]
   inputs: {complex: "op(0.7 * cplx(6))"}
+- ops: [Sign]
+  inputs: {complex public: "tf.sign(0.7 * cplx(6))"}
 - ops: [Ndtri]
   inputs: {ordinary: "op(between(0.1, 0.9, 2, 3))"}
 - ops: [Real, Imag, Angle, ComplexAbs]
@@ -35,6 +39,8 @@
     complex: op(cplx(2, 3), cplx(3))
     large: op(normal(600, 100), normal(100))
     empty: op(normal(0, 3), normal(3))
+- ops: [SquaredDifference]
+  inputs: {complex: "tf.math.real(op(cplx(2, 3), cplx(3)))"}
 - ops: [Div, RealDiv, DivNoNan, Xdivy, Xlogy, Xlog1py]
   inputs:
     broadcast: op(normal(2, 1, 3), between(0.5, 2, 2, 1))
@@ -91,7 +97,7 @@
 - ops: [Max, Min, EuclideanNorm]
   inputs: {ordinary: "op(normal(2, 3, 2), [0, -1])", large: "op(normal(300, 200), 0)", empty: "op(normal(0, 3), 1)"}
 - ops: [EuclideanNorm]
-  inputs: {zeros: "op(zeros(2, 4), 1)", complex: "op(cplx(2, 3), 1)"}
+  inputs: {zeros: "op(zeros(2, 4), 1)", complex: "tf.math.real(op(cplx(2, 3), 1))"}
 - ops: [ArgMax, ArgMin]
   inputs: {ordinary: "tf.gather(x[0], op(normal(4), 0))"}
 - ops: [Cumsum, Cumprod]
@@ -173,6 +179,10 @@
   inputs: {ordinary: "op(normal(3, 4), 1, 0.0)", band: "op(normal(3, 4), [-1, 1], 0.0)"}
 - ops: [MatrixDiagV2, MatrixDiagV3]
   inputs: {ordinary: "op(normal(3), 1, -1, -1, 0.0)", band: "op(normal(3, 3), [-1, 1], 3, 3, 0.0)"}
+- ops: [MatrixDiagV2]
+  inputs: {band public: "tf.linalg.diag(normal(3, 3), k=(-1, 1), num_rows=3, num_cols=3, align='LEFT_LEFT')"}
+- ops: [MatrixSetDiagV2]
+  inputs: {band public: "tf.linalg.set_diag(normal(3, 3), normal(3, 3), k=(-1, 1), align='LEFT_LEFT')"}
 - ops: [MatrixSetDiag]
   inputs: {ordinary: "op(normal(3, 4), normal(3))"}
 - ops: [MatrixSetDiagV2, MatrixSetDiagV3]
@@ -250,7 +260,7 @@
 - ops: [MatrixDeterminant]
   inputs: {singular: "op(exactly([[1.0, 2.0], [2.0, 4.0]]))"}
 - ops: [LogMatrixDeterminant]
-  inputs: {ordinary: "op(well(3))[1]", complex: "op(3 * tf.eye(2, dtype=x[0].dtype) + cplx(2, 2))[1]"}
+  inputs: {ordinary: "op(well(3))[1]", complex: "tf.math.real(op(3 * tf.eye(2, dtype=x[0].dtype) + cplx(2, 2))[1])"}
 - ops: [Cholesky]
   inputs:
     ordinary: op(hermitian(well(3)))
@@ -376,6 +386,8 @@
     up: op(normal(1, 2, 3, 1), [5, 4], half_pixel_centers=True)
     down: op(normal(1, 5, 4, 1), [2, 3], align_corners=True)
     large: op(normal(4, 8, 8, 8), [48, 48])
+- ops: [ResizeBilinear]
+  inputs: {large public: "tf.image.resize(normal(4, 8, 8, 8), [48, 48])"}
 - ops: [ScaleAndTranslate]
   inputs: {ordinary: "op(normal(1, 3, 3, 1), [4, 4], [1.3, 1.1], [0.2, 0.0])"}
 - ops: [CropAndResize]

@@ -61,7 +61,9 @@ RUN_PYTHON = Ops("*PyFunc*")
 RUN_NUMPY = Ops("PyFunc PyFuncStateless")
 CALLS = Ops("*PartitionedCall")
 RUN_FUNCTIONS = Ops("*PartitionedCall *While *If *Case")
-GO_BY_THE_DATA = Ops("*If *Case Switch *PyFunc* IdentityN")  # The last carries a custom gradient.
+GO_BY_THE_DATA = Ops("*If *Case Switch *PyFunc*")
+CHOOSE = Ops("If StatelessIf Select SelectV2 Switch")  # By a predicate.
+ON_SHAPES = Ops("Shape* Size Rank Pack Prod Range Fill Cast Const Reshape StridedSlice ConcatV2 GatherV2 Identity")
 V1_SWITCHES = Ops("Switch RefSwitch")
 V1_ENTRIES = Ops("Switch RefSwitch Enter RefEnter")
 V1_JOINS = Ops("*Merge *Exit")
@@ -72,6 +74,7 @@ STOPS = Ops("StopGradient PreventGradient")
 SHAPE_ONLY = Ops("Shape ShapeN Size Rank ZerosLike OnesLike VariableShape BroadcastGradientArgs")
 SURROGATES = Ops("FakeQuant* QuantizeAndDequantize*")  # By design not the slope of the op.
 SURROGATE_FUNCTIONS = ("_grad_pass_through_op",)
+SURROGATE_MODULES = Ops("keras.*.quantizers.* keras.*.layers.core.*")  # Their custom gradients serve quantisation.
 NEED_SYMMETRIC_INPUT = Ops("Cholesky")  # It reads one triangle, and its gradient assumes both.
 NEED_DEFINITE_INPUT = Ops("Cholesky")
 NEED_NORMALISED_LABELS = Ops("SoftmaxCrossEntropyWithLogits")
@@ -114,11 +117,47 @@ KINKED = Ops("Relu Relu6 LeakyRelu Maximum Minimum ClipByValue Abs MaxPool*")  #
 RECTIFIERS = Ops("Relu Relu6")
 SQUASHES = Ops("Sigmoid Tanh Softmax Exp Softplus Softsign Elu Selu Erf Atan")
 HAVE_POLES = Ops("Lgamma Digamma Atanh Log Log1p LogMatrixDeterminant")  # An Inf from them is no overflow.
+KEEP_BOUNDS = Ops("Mean Max Min StopGradient BroadcastTo Tile Slice GatherNd MatrixDiagPart*")  # Of the first input.
+EVEN = Ops("Square SquaredDifference Abs L2Loss")
+# The ops that fail beyond an edge: which input, how it must lie to the edge, and the edge.
+EDGES: dict[str, tuple[int, str, float]] = {
+    **dict.fromkeys(("Log", "Sqrt", "Rsqrt", "Pow", "Lgamma", "Digamma"), (0, "above", 0.0)),
+    **dict.fromkeys(("Reciprocal", "Inv"), (0, "apart", 0.0)),
+    **dict.fromkeys(("RealDiv", "Div", "Xdivy"), (1, "apart", 0.0)),
+    **dict.fromkeys(("Exp", "Expm1", "Sinh", "Cosh"), (0, "exponent", 0.0)),
+    **dict.fromkeys(("Acos", "Asin", "Atanh"), (0, "within", 1.0)),
+    "Log1p": (0, "above", -1.0),
+    "Xlogy": (1, "above", 0.0),
+    "Acosh": (0, "above", 1.0),
+    "Cholesky": (0, "definite", 0.0),
+}
 ELEMENTWISE = Ops(
     "Select SelectV2 Add AddV2 AddN Sub Mul RealDiv Div DivNoNan MulNoNan Xlogy Xdivy Pow Neg Identity Cast Maximum"
     " Minimum Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Log1p Acos Asin Atan2 SqrtGrad RsqrtGrad TanhGrad"
     " SigmoidGrad ReluGrad"
 )
+
+# How the entries of a batch move and mix.
+HAVE_ONE_OPERAND = Ops(  # Their other inputs are shapes, axes or bounds.
+    "Reshape Transpose ExpandDims StridedSlice Slice SplitV Tile Pad* MirrorPad BroadcastTo Reverse* Roll Cum* Sum Mean"
+    " Max Min Prod Any All ArgM* Resize* SpaceToBatchND BatchToSpaceND TopKV2"
+)
+REORDER = Ops("Reverse* Roll Tile")
+MOVE_ENTRIES = Ops("Reverse* Roll Tile Reshape Transpose ExpandDims Squeeze StridedSlice Slice Pack Unpack ConcatV2")
+GO_BY_INDEX = Ops("Gather* *Segment* *Scatter* Sparse*MatMul Dynamic* TopK*")
+TAKE_A_PART = Ops("StridedSlice Slice Gather*")
+JOINS = Ops("ConcatV2")
+REDUCTIONS = Ops("Mean Sum Max Min")
+NORMALISE = Ops("Softmax LogSoftmax")
+BATCH_NORMS = Ops("FusedBatchNorm*", but="*Grad*")
+WINDOWS = Ops("Conv* DepthwiseConv* *Pool*")
+MATRIX_PRODUCTS = Ops("MatMul BatchMatMul* Einsum")
+ADDITIONS = Ops("Add AddV2 AddN")
+DIFFERENCES = Ops("Sub SquaredDifference")
+MULTIPLIES = Ops("Mul MulNoNan")
+DIVISIONS = Ops("RealDiv Div DivNoNan Rsqrt Reciprocal")
+JOIN_TERMS = Ops("Add AddV2 AddN Sub Pack")
+KEEP_TERMS = Ops("Identity Reshape ExpandDims Squeeze Cast Neg EnsureShape CheckNumerics")
 
 
 def randomness(op: str, attrs: dict[str, Any]) -> str:

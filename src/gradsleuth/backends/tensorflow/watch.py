@@ -2,33 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator
 
-from ...records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Ending, arrays, summary_of_devices
+from ...records import (
+    CALLS_FUNCTIONS,
+    CALLS_XLA,
+    DRAWS_IN_FUNCTIONS,
+    STATEFUL_DRAWS,
+    Ending,
+    arrays,
+    summary_of_devices,
+)
 from ...records.experiments import Launch, RerunToCompare
 from ...records.journal import Journal
-from .capture import numerics_checks
+from .capture import metrics, numerics_checks
 from .capture.backward import BackwardPasses
 from .capture.batches import Batches
+from .capture.branches import Branches
 from .capture.comparison_details import ComparisonDetails
 from .capture.compiled import CompiledGradients
+from .capture.declarations import Declarations
 from .capture.graph_failures import GraphFailures
 from .capture.layer_notes import LayerNotes
 from .capture.op_recorder import OpRecorder, Tracing
 from .capture.phases import Phases
+from .capture.pipeline_notes import PipelineNotes
 from .capture.request import Request, Requests, fetches_of
 from .capture.sites import Sites
 from .capture.staging import NotStageable, Stager
 from .capture.steps import Steps
 from .capture.tapes import Tapes
-from .capture.trajectory_recorder import TrajectoryRecorder
+from .capture.trajectory_recorder import Fetching, Recording, StepSkipped, TrajectoryRecorder
 from .capture.updates import UpdateRecorder
 from .capture.weight_overrides import WeightOverrides
 from .capture.weights import Weights
 from .compat import graphs, op_calls, tensors
 from .hooks import equal_draws, functions, gradient_calls, keras_hooks, remedies
-from .hooks.events import FunctionDrew, GradientCall, RunEnding
+from .hooks.events import CompiledCall, FunctionCall, FunctionDrew, GradientCall, OpRan, RunEnding
 from .hooks.patching import Hooks
+from .hooks.training_events import Applying, VariableRead, VariableWritten
 from .v1 import session_hooks
 from .v1.resets import ResetWatcher
 from .v1.session_runs import SessionGradients
@@ -42,7 +54,8 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, launch: Launch) -> None
     """
     limits, mode = launch.limits, launch.setting["mode"]
     tapes, stager = Tapes(hooks, sites), None
-    trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
+    phases = Phases(hooks, journal, sites, tapes, limits, launch.script.is_patched)
+    trajectory = TrajectoryRecorder(hooks, journal, limits, phases)
     session_updates = _record_training(hooks, sites, tapes, trajectory, launch)
     if mode in ("graph", "xla", "session"):
         recorder = OpRecorder(hooks, sites, tapes, None, lambda: trajectory.windows.is_near)
@@ -50,8 +63,9 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, launch: Launch) -> None
     on_gpu = launch.setting["device"] != "cpu"
     _Router(hooks, sites, tapes, trajectory, on_gpu, stager, allows_sessions=mode in ("as_written", "session"))
     session_updates.add_fetches()
-    hooks.listen(FunctionDrew, lambda _: journal.notice(DRAWS_IN_FUNCTIONS))
-    hooks.listen(FunctionDrew, lambda event: journal.notice(STATEFUL_DRAWS) if event.stateful else None)
+    if limits.watches:
+        _watch_later_steps(hooks, sites, tapes, trajectory)
+    _notice_functions(hooks, journal)
     equal_draws.install(hooks, replace=limits.equal_draws)
     if mode in ("eager", "session"):
         functions.run_functions_eagerly(hooks)
@@ -61,6 +75,34 @@ def record(hooks: Hooks, journal: Journal, sites: Sites, launch: Launch) -> None
         functions.inline_library_functions(
             hooks, sites.is_users, lambda: bool(tapes.recording) and not recorder.thread.regions
         )
+
+
+def _notice_functions(hooks: Hooks, journal: Journal) -> None:
+    """These say which other modes would change anything, and which need equal draws."""
+
+    def called(event: FunctionCall | CompiledCall) -> Iterator[None]:
+        journal.notice(CALLS_FUNCTIONS)
+        if event.xla:
+            journal.notice(CALLS_XLA)
+        yield
+
+    hooks.around(FunctionCall, called)
+    hooks.around(CompiledCall, called)
+    hooks.listen(FunctionDrew, lambda _: journal.notice(DRAWS_IN_FUNCTIONS))
+    hooks.listen(FunctionDrew, lambda event: journal.notice(STATEFUL_DRAWS) if event.stateful else None)
+
+
+def _watch_later_steps(hooks: Hooks, sites: Sites, tapes: Tapes, trajectory: TrajectoryRecorder) -> None:
+    """From the first step that is not observed, the run follows only gradients and paths, to be fast."""
+    branches = Branches(hooks, trajectory.journal, sites, tapes, trajectory.phases)
+    trajectory.takes_a_new_path = branches.takes_a_new_path
+    hooks.listen(Fetching, lambda event: event.tensors.extend(branches.switches_of(event.request)))
+
+    def skipped(_: StepSkipped) -> None:
+        if trajectory.count and trajectory.follows_updates:
+            hooks.mute(Recording, OpRan, Applying, VariableRead, VariableWritten)
+
+    hooks.listen(StepSkipped, skipped)
 
 
 def _record_training(
@@ -75,12 +117,19 @@ def _record_training(
     hooks.listen(RunEnding, lambda _: trajectory.journal.add(updates.inventory))
     numerics_checks.watch(hooks, trajectory.journal, sites)
     Batches(hooks, trajectory, tapes)
+    PipelineNotes(hooks, sites, updates.inventory.pipeline)
+    metrics.follow(hooks, sites, updates.inventory.metrics)
     if whole_bytes is not None:
         overrides = WeightOverrides(hooks, weights, launch.overrides, launch.shards)
         ComparisonDetails(hooks, sites, trajectory, updates, weights, overrides, whole_bytes)
     if launch.remedy:
-        chosen = launch.remedy.weights
-        remedies.apply(hooks, launch.remedy, lambda item: any(w.number in chosen for w in weights.all_of([item])))
+        remedy = launch.remedy
+
+        def is_chosen(variable: Any) -> bool:
+            is_listed = any(weight.number in remedy.weights for weight in weights.all_of([variable]))
+            return is_listed and remedy.site in (None, sites.innermost())
+
+        remedies.apply(hooks, remedy, is_chosen)
     return SessionUpdates(hooks, weights, updates, layers.in_sessions)
 
 
@@ -92,7 +141,8 @@ def trace(
     tracing: Tracing,
     compiled: bool,
     op_by_op: Callable[[], bool],
-) -> Steps:
+    is_near: Callable[[], bool] = lambda: True,
+) -> tuple[Steps, TrajectoryRecorder]:
     """Observe the gradients, and keep the ops behind them. Unless `compiled`, functions run op by op when asked."""
     sites.follow_layers(hooks)
     tapes, limits = Tapes(hooks, sites), launch.limits
@@ -100,8 +150,11 @@ def trace(
         WeightOverrides(hooks, Weights(hooks, sites, tapes, arrays.small_sample), launch.overrides, launch.shards)
     if launch.remedy:
         remedies.apply(hooks, launch.remedy, lambda item: False)
-    trajectory = TrajectoryRecorder(hooks, journal, limits, Phases(hooks, journal, sites, tapes, limits))
-    recorder = OpRecorder(hooks, sites, tapes, tracing, lambda: True)
+    phases = Phases(hooks, journal, sites, tapes, limits, launch.script.is_patched)
+    trajectory = TrajectoryRecorder(hooks, journal, limits, phases)
+    recorder = OpRecorder(hooks, sites, tapes, tracing, is_near)
+    Declarations(hooks, sites, tapes, recorder)
+    trajectory.needs_sources = is_near
     _Router(hooks, sites, tapes, trajectory, on_gpu=False, stager=None, allows_sessions=True)
     if limits.equal_draws:
         equal_draws.install(hooks, replace=True)
@@ -110,7 +163,7 @@ def trace(
     if not compiled:
         functions.run_functions_eagerly(hooks, op_by_op)
         functions.interpret_concrete_functions(hooks, lambda: bool(tapes.recording))
-    return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites))
+    return Steps(hooks, tapes, recorder, BackwardPasses(hooks, recorder, sites)), trajectory
 
 
 def _force_jit(hooks: Hooks, sites: Sites, xla: bool) -> None:
@@ -151,7 +204,6 @@ class _Router:
             if call.error and not all(hasattr(source, "dtype") for source in call.sources):
                 return  # It was refused before any backward pass began.
             request = self._requests.describe(call)
-            self._trajectory.phases.gradient_taken()
             self._failures.register(request, ops_before)
             if call.error and not op_calls.lacks_a_gradient(call.error):  # That is a None, by other means.
                 self._trajectory.raised(request, call.error, self._trajectory.next_step(request))
@@ -169,7 +221,7 @@ class _Router:
         step = self._trajectory.next_step(request)
         if not step:
             return
-        fetches = fetches_of(request.call)
+        fetches = fetches_of(request.call, with_sources=not step.only_watched or self._trajectory.needs_sources())
         values = fetches.rebuild([tensors.to_numpy(tensor) for tensor in fetches.tensors])
         computed = [getattr(g, "values", g) for g in request.call.gradients if g is not None]
         device, staged_seconds = summary_of_devices({tensors.device_of(gradient) for gradient in computed}), None
@@ -179,7 +231,7 @@ class _Router:
             try:
                 values.gradients, device, staged_seconds = self._stager.gradients(request, span)
             except NotStageable as why:
-                reason = f"the script's gradient cannot be staged in this mode: {why}"
+                reason = f"the script's gradient cannot be converted to this mode: {why}"
                 self._trajectory.journal.end(Ending("skipped", reason))
             request.executed = self._stager.mode
         elif calls:

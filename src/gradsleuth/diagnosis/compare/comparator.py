@@ -23,6 +23,13 @@ class Difference:
     relative: float
     factor: float | None = None  # Of an update that has the reference's direction and another length.
 
+    @property
+    def of_reference(self) -> float:
+        """A gradient's distance over the reference's norm. `relative` is over the larger of the two norms."""
+        sizes = [_norms(self.pair, match) for match in self.pair.matches]
+        old, new = (math.hypot(*(size[side] or 0.0 for size in sizes)) for side in (0, 1))
+        return self.relative * max(old, new) / old if old else self.relative
+
 
 @dataclass
 class Comparator:
@@ -73,7 +80,7 @@ class Comparator:
         updated = tuple(one if one.size else was for one, was in zip(updated, start, strict=True))
         if gap := self._of_step(before, match, updated):
             moves = [end - was for end, was in zip(updated, start, strict=True)]
-            yield Difference("update", before, match, gap, _factor(*moves))
+            yield Difference("update", before, match, gap, factor(*moves))
         elif after:
             yield Difference("weights", after, match, distance.relative(*([end] for end in after.views(match, "own"))))
 
@@ -155,7 +162,8 @@ def _of_gradient(pair: StepPair, match: Match) -> float:
     return max(_overall([pair.views(match, "gradient")]), abs(old - new) / (max(old, new) or 1.0))
 
 
-def _factor(old: Array, new: Array) -> float | None:
+def factor(old: Array, new: Array) -> float | None:
+    """How many times as long the new one is, if both point the same way."""
     sizes = arrays.norm(old), arrays.norm(new)
     parallel = all(sizes) and distance.relative([old / sizes[0]], [new / sizes[1]]) < thresholds.FAR
     return sizes[1] / sizes[0] if parallel else None

@@ -6,7 +6,7 @@ import numpy as np
 
 from gradsleuth import thresholds
 from gradsleuth.diagnosis.compare import frontier
-from gradsleuth.diagnosis.compare.comparator import Comparator, Difference, start_gap
+from gradsleuth.diagnosis.compare.comparator import Comparator, Difference, gradient_distance, start_gap
 from gradsleuth.diagnosis.compare.pairing import StepPair
 from gradsleuth.diagnosis.compare.statistics import Apart
 from gradsleuth.diagnosis.compare.steps import ComparedStep, Part
@@ -15,13 +15,13 @@ from gradsleuth.records.evidence import Tensor, Trace
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Agreement, Parting, Spot
 
-_LOST = {"weights": "the weights", "data": "the data position", "draws": "a generator"}
+_LOST = {"weights": "the weights", "data": "the data position", "draws": "the random number generator"}
 _CAUSES = {
     "weights": "A variable that is not differentiated has another value",
     "data": "The data differ",
-    "draws": "The random draws differ",
+    "draws": "The random numbers differ",
     "forward": "The forward pass differs",
-    "backward": "The forward values agree, and the backward pass differs",
+    "backward": "The forward values are equal, and the backward pass differs",
 }
 
 
@@ -36,22 +36,29 @@ def parting_of(difference: Difference, traces: tuple[Trace, Trace] | None, noise
     name, size = pair.name(match), phrases.size(difference.relative)
     if difference.what == "weights":
         cause, state, spots = "weights", _LOST["weights"], (Spot(site=old.set_at), Spot(site=new.set_at))
-        detail = f"All agreed until then, but {name} begins this step with other values, apart {size}."
+        detail = f"Everything agreed until then, but at the start of this step {name} differs {size}."
     elif difference.what == "update":
         cause, spots = "update", (Spot(site=old.updated_at), Spot(site=new.updated_at or pair.new.seen.site))
-        state = "the rate schedule" if difference.factor else "the optimizer's slots"
+        state = "the learning rate schedule" if difference.factor else "the optimizer's slots"
         how = (
-            f"goes the same way and {difference.factor:.3g} times as far, as it would under another rate"
+            f"goes the same way and {difference.factor:.3g} times as far, as with another learning rate"
             if difference.factor
-            else f"differs {size}, so the optimizer's rule or its slots differ"
+            else f"differs {size}, so the optimizer's rule or its state differs"
         )
         detail = f"The gradients agree, but the update of {name} {how}."
     else:
         cause, spots, detail = _of_a_gradient(difference, traces, noise)
-        state = _LOST.get(cause, "")
+        state, name = _LOST.get(cause, ""), _furthest(pair)
     parting = Parting(step=pair.new.step, cause=cause, variable=name, old=spots[0], new=spots[1], detail=detail)
     parting.relative, parting.state = distance.finite_or_none(difference.relative), state
+    if difference.what == "gradient":
+        parting.of_reference = distance.finite_or_none(difference.of_reference)
     return parting
+
+
+def _furthest(pair: StepPair) -> str:
+    """By the same measure as the table of distances."""
+    return max(gradient_distance(pair).by_variable.items(), key=lambda item: item[1])[0]
 
 
 def _of_a_gradient(
@@ -64,10 +71,15 @@ def _of_a_gradient(
     )
     found = frontier.find(*traces, (match.old, match.new), tolerance) if traces else None
     effect = (
-        f"At equal weights that moves the gradient {phrases.size(difference.relative)}, most for {pair.name(match)}."
+        f"At the same weights, the gradient differs {phrases.size(difference.of_reference)}"
+        f"{' of the norm of the reference gradient' if 0.01 <= difference.of_reference < math.inf else ''}. "
+        f"{_furthest(pair)} differs most."
     )
     if found:
         spots = _spot(found.old, steps[0].site), _spot(found.new, steps[1].site)
+        if found.cause == "data":  # A layer's line is where it was built, which says nothing of its input.
+            for spot, step in zip(spots, steps, strict=True):
+                spot.site = step.site if spot.site and spot.site.layer else spot.site
         ops = f", first at {spots[1].op}" if spots[1].op else ""
         ops += f" where the reference has {spots[0].op}" if ops and spots[0].op not in (None, spots[1].op) else ""
         return found.cause, spots, f"{_CAUSES[found.cause]}{ops}. {effect}"
@@ -116,7 +128,7 @@ def early_end(old: ComparedStep, new: ComparedStep) -> Parting:
         cause="data",
         old=Spot(site=old.seen.site),
         new=Spot(site=new.seen.site),
-        detail=f"All agreed until then, but it takes {phrases.count(new.step, 'step')} and the reference {old.step}.",
+        detail=f"It takes {phrases.count(new.step, 'step')}, and the reference takes {old.step}.",
     )
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from gradsleuth import thresholds
 from gradsleuth.analysis.trajectory import Trajectory
-from gradsleuth.diagnosis.compare import comparator, explanation, pairing, statistics
+from gradsleuth.diagnosis.compare import batch_lines, by_update, comparator, explanation, pairing, statistics
 from gradsleuth.diagnosis.compare.comparator import Comparator, Difference
 from gradsleuth.diagnosis.compare.pairing import Match, StepPair, Stream, Use
 from gradsleuth.diagnosis.compare.steps import ComparedStep, of_trajectory
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
 from gradsleuth.records import PlannedRun, Script, arrays, digest_of, to_tagged
-from gradsleuth.records.evidence import Noise, Trace
+from gradsleuth.records.evidence import LossTerms, Noise, Trace
 from gradsleuth.records.experiments import (
     Answer,
     Examine,
@@ -26,11 +26,12 @@ from gradsleuth.records.experiments import (
     R,
     RerunToCompare,
     Search,
+    WeighTerms,
     WeightOverride,
 )
 from gradsleuth.records.trajectory import Weight
 from gradsleuth.results import phrases
-from gradsleuth.results.findings import Agreement, Parting
+from gradsleuth.results.findings import Agreement, Parting, Spot
 from gradsleuth.results.stored import StoredScenario
 from gradsleuth.scheduling import code
 
@@ -91,6 +92,14 @@ class RecordedProgram:
         result = self.program._ask(Examine(search, [seen.seen.id], compiled=True), overrides).results.get(seen.seen.id)
         return None if isinstance(result, Failed) else result
 
+    def terms(self, seen: ComparedStep) -> list[LossTerms]:
+        """Of each part of an update. Empty unless all of them were traced."""
+        parts = [part.seen for part in seen.split.parts] if seen.split else []
+        overrides = [override for override in self.overrides if override.forward_pass <= parts[-1].forward_pass]
+        results = self.program._ask(Examine(WeighTerms(), [part.id for part in parts]), overrides).results
+        found = [results.get(part.id) for part in parts]
+        return found if all(isinstance(one, LossTerms) for one in found) else []  # type: ignore[return-value]
+
     def uses(self, seen: ComparedStep) -> list[Use] | None:
         trace = self.examine(Export(), seen)
         return pairing.uses_in(trace) if trace and len(trace.reads) == len(seen.sources) else None
@@ -102,9 +111,12 @@ def compare(old: Program, new: Program) -> Agreement:
         if agreement.parting and not _repeats(old):
             old.deterministic = new.deterministic = True
             if not _repeats(old):
-                raise Incomparable(f"{old.script.variant} differs from its own repeat, even seeded")
+                raise Incomparable(f"{old.script.variant} differs between identical runs, even when seeded")
             agreement = _best_verdict(old, new)
-            agreement.remarks.append("Both ran with op determinism on, because the reference does not repeat without.")
+            agreement.remarks.append("Both ran with op determinism on, because the reference varies without it.")
+        if agreement.parting:
+            agreement.parting.old.quote(old.script.files)
+            agreement.parting.new.quote(new.script.files)
         return agreement
     except Incomparable as why:
         return Agreement(reference=old.script.variant, verdict="not_compared", reason=str(why))
@@ -128,28 +140,36 @@ def _repeats(program: Program) -> bool:
     return not any(one.differences for one in _Comparison(program, program).comparators)
 
 
-def _gradients_per_update(stream: Stream) -> int:
-    updated = (any(seen.view([index], "updated").size for index in range(len(seen.sources))) for seen in stream)
-    return next((count for count, difference in enumerate(updated, 1) if difference), 0)
+def _pair_steps(pairs: list[tuple[Stream, Stream]], firsts: list[list[Match]]) -> list[list[StepPair]]:
+    paired = [pairing.step_pairs(*pair, first) for pair, first in zip(pairs, firsts, strict=False)]
+    for steps in paired:
+        by_update.allow_for_the_rate(steps)
+    return paired
 
 
 class _Comparison:
     def __init__(self, old: Program, new: Program, by_value: bool = True) -> None:
         self._by_value = by_value
         self._old, free = old.record([], _WHOLE_BYTES), new.record([])
-        pairs = pairing.pair_streams(self._old.streams, free.streams)
+        pairs = self._pair_streams(free)
         firsts = [self._first_matches(ours[0], theirs[0], free) for ours, theirs in pairs]
-        paired = [pairing.step_pairs(*pair, first) for pair, first in zip(pairs, firsts, strict=True)]
+        paired = _pair_steps(pairs, firsts)
         self._starts = [steps[0] for steps in paired if steps]
         self._replaced: list[Weight] = []  # Variables that are no source, and had other values.
         self._new, self.comparators = free, [Comparator(steps) for steps in paired]
         if any(pair.old.digests != pair.new.digests for steps in paired for pair in steps):
             self._new = new.record(self._overrides(paired, free))
-            pairs = pairing.pair_streams(self._old.streams, self._new.streams)
-            self.comparators = [
-                Comparator(pairing.step_pairs(*pair, first)) for pair, first in zip(pairs, firsts, strict=False)
-            ]
+            pairs = self._pair_streams(self._new)
+            self.comparators = [Comparator(steps) for steps in _pair_steps(pairs, firsts)]
         self._pairs = pairs
+
+    def _pair_streams(self, new: RecordedProgram) -> list[tuple[Stream, Stream]]:
+        streams = pairing.pair_streams(self._old.streams, new.streams)
+        self._paired_streams = [stream for pair in streams for stream in pair]
+        pairs = [by_update.merged((ours, self._old.trajectory), (theirs, new.trajectory)) for ours, theirs in streams]
+        if any(ours[0].split for ours, _ in pairs) and new.program.stored.plan.limits.first_step > 1:
+            raise Incomparable("the two split their batches differently, and `first_step` counts gradients")
+        return pairs
 
     def _first_matches(self, old: ComparedStep, new: ComparedStep, free: RecordedProgram) -> list[Match]:
         matches = pairing.match(old, new)
@@ -202,11 +222,6 @@ class _Comparison:
             raise Incomparable(
                 "it could not be given the reference's weights" if paired else "no variable has a counterpart"
             )
-        for old, new in self._pairs:
-            counts = _gradients_per_update(old), _gradients_per_update(new)
-            if all(counts) and counts[0] != counts[1]:
-                taken = phrases.count(counts[1], "gradient")
-                raise Incomparable(f"it takes {taken} before its first update, and the reference {counts[0]}")
         agreement.remarks = list(self._remarks())
         first = self._first_beyond_rounding()
         shown = next((one for one in self.comparators if first and first[0] in one.differences), self.comparators[0])
@@ -217,7 +232,7 @@ class _Comparison:
             difference, noise = first
             if difference.what == "gradient" and (reshaped := self._in_another_layout(difference.pair)):
                 raise Incomparable(f"it holds {reshaped} in another layout, so it cannot be given the same weights")
-            agreement.parting = explanation.parting_of(difference, self._traces(difference), noise)
+            agreement.parting = self._parting(difference, noise)
             explanation.blame_the_restore(agreement.parting, shown.steps, difference.pair)
         else:
             agreement.parting = self._early_end()
@@ -246,7 +261,7 @@ class _Comparison:
                 return difference, known.size
             if not known.can_tell or runs > _NOISE_RUNS:
                 raise Incomparable(
-                    f"from step {difference.pair.new.step}, rounding moves the gradient too far to compare it"
+                    f"from step {difference.pair.new.step}, rounding changes the gradient too much to compare it"
                 )
         return None
 
@@ -266,6 +281,26 @@ class _Comparison:
                 parting = explanation.of_statistics(apart)
                 explanation.blame_the_restore(parting, one.steps, apart.pair)
                 yield parting
+
+    def _parting(self, difference: Difference, noise: float) -> Parting:
+        pair = difference.pair
+        if difference.what != "gradient" or not by_update.is_split(pair):
+            found = explanation.parting_of(difference, self._traces(difference), noise)
+            if found.cause == "data" and found.new.op is None:
+                found.old, found.new = self._where_the_data_come_from(pair) or (found.old, found.new)
+            return found
+        parting = by_update.parting_of(difference, (self._old.terms(pair.old), self._new.terms(pair.new)))
+        if isinstance(parting, str):
+            raise Incomparable(parting)
+        return parting
+
+    def _where_the_data_come_from(self, pair: StepPair) -> tuple[Spot, Spot] | None:
+        old, new = (
+            batch_lines.assigned(side.program.script, side.examine(Export(with_history=True), step))
+            for side, step in ((self._old, pair.old), (self._new, pair.new))
+        )
+        sites = batch_lines.last_to_differ(old, new), batch_lines.last_to_differ(new, old)
+        return (Spot(site=sites[0]), Spot(site=sites[1])) if all(sites) else None
 
     def _traces(self, difference: Difference) -> tuple[Trace, Trace] | None:
         if difference.what != "gradient":
@@ -290,7 +325,7 @@ class _Comparison:
             if len({seen.step for seen in old}) < len(old) != len(new) and old[-1].step == new[-1].step:
                 yield "the two take different numbers of gradients in a step"
         for side in (self._old, self._new):
-            for stream in (s for s in side.streams if not any(s is paired for pair in self._pairs for paired in pair)):
+            for stream in (s for s in side.streams if not any(s is paired for paired in self._paired_streams)):
                 if any(part.updated_at for part in stream[0].sources):
                     names = phrases.names(part.name for part in stream[0].sources)
                     yield f"only {side.program.script.variant} trains {names}"
@@ -298,7 +333,10 @@ class _Comparison:
     def _remarks(self) -> Iterator[str]:
         gap = max(map(comparator.start_gap, self._starts))
         if gap > thresholds.SAME_POINT:
-            yield f"It starts from other weights, apart {phrases.size(gap)}, so it was given the reference's."
+            yield f"It starts from other weights, which differ {phrases.size(gap)}, so it was given the reference's."
+        for pair in filter(by_update.is_split, self._starts):
+            ours, theirs = (by_update.described(step.split) for step in (pair.old, pair.new) if step.split)
+            yield f"Each step here is one update, made from {theirs}, and in the reference from {ours}."
         if self._replaced:
             lines = phrases.names(str(weight.site.line) for weight in self._replaced if weight.site)
             yield f"Variables that it does not train had other values, and were given the reference's (line {lines})."

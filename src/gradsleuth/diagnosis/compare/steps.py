@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from gradsleuth.analysis.splits import Split
 from gradsleuth.analysis.trajectory import Lookup, StepSample, Trajectory, UpdateSample
 from gradsleuth.records import Gradient, Observation, Site, arrays
 from gradsleuth.records.arrays import Array
@@ -37,6 +38,7 @@ class ComparedStep:
     seen: Observation
     sources: list[Part]
     step: int = 0  # Counted across the loops and lines that take gradients for the same sources.
+    split: Split | None = None  # Set where it stands for a whole update, of which `seen` is the first part.
 
     def view(self, indices: list[int], view: View) -> Array:
         samples = [self.sources[index].samples[view] for index in indices]

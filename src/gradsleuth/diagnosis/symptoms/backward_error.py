@@ -21,7 +21,7 @@ def _raised(row: Row) -> list[Observation]:
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     ledger.checked()  # Every gradient call says whether it raised.
     # With determinism on, an op that has no such kernel raises. That is our setting's doing.
-    plain = [row for row in subject.own if row.setting["determinism"] == "off"] or subject.own
+    plain = [row for row in subject.own_and_watching if row.setting["determinism"] == "off"] or subject.own
     showing = [row for row in plain if _raised(row)]
     if not showing:
         return

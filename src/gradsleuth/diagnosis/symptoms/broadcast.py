@@ -11,7 +11,7 @@ from gradsleuth.results.ledger import Ledger
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     for _, step in inspection.inspect(subject).steps():
         for evidence in step.broadcasts:
-            message = "the loss broadcasts a vector against a column"
+            message = "the loss broadcasts shape (n,) against (n, 1)"
             if evidence.facts.get("likely_cause"):
-                message = f"the likely cause if the model does not learn: {message}, and so fits only the mean"
+                message = f"{message}, so the model can learn only the mean of its targets"
             yield wording.finding(evidence, message, subject.rows)

@@ -1,4 +1,4 @@
-"""A variant that parts from its scenario's reference by more than rounding."""
+"""A variant that differs from its scenario's reference by more than rounding."""
 
 from collections.abc import Iterator
 

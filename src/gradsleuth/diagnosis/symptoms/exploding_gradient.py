@@ -16,13 +16,20 @@ _ALWAYS_TRIED = 2  # A smaller rate, and clipping. Still smaller rates follow un
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
-    training = Training(subject)
+    found = list(_find_in(Training(subject), ledger))
+    longer = Training.up_to_late_growth(subject)
+    if longer and not any(finding.severity == "fault" for finding in found):
+        found = list(_find_in(longer, ledger)) or found
+    yield from found
+
+
+def _find_in(training: Training, ledger: Ledger) -> Iterator[Diagnosed]:
     for suspicion in training.suspicions(growth.find, ledger):
         evidence = suspicion.evidence
         cures: list[Cure] = []
         failure = ""
         if evidence.meant:
-            evidence.detail += " The updates go up the gradient, as they do in an ascent."
+            evidence.detail += " The updates increase the loss, as they do in gradient ascent."
             suspicion.remedies = []
         for index, remedy in enumerate(suspicion.remedies):
             if index < _ALWAYS_TRIED or not any(cure.worked for cure in cures):
@@ -33,7 +40,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             # An update that normalises its gradient ignores those remedies. A gradient of zero still stops it.
             held = training.trial(Remedy("scale_gradients", 0.0), evidence.at)
             if held.failure or not math.isfinite(held.after[-1]):
-                evidence.unconfirmed = f"a smaller rate could not be tried: {failure}"
+                evidence.unconfirmed = f"a smaller learning rate could not be tried: {failure}"
             else:
                 evidence.meant = not _stays_down(held)
         elif not any(cure.worked for cure in cures):

@@ -28,7 +28,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         if not used or (cured and row.effective["determinism"] in ("on", "cudnn" if "cudnn" in kernel else "on")):
             continue
         detail = (
-            f"The GPU kernel for {kernel['what']} is published as nondeterministic, "
+            f"The GPU kernel for {kernel['what']} is known to be nondeterministic, "
             f"and a step runs it {phrases.count(used[0].count, 'time')}."
         )
         if compiled and "xla" not in row.effective["mode"]:
@@ -45,6 +45,10 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         advice = _advice(kernel, version_of(row.tf_version), cured)
         message = f"{used[0].op} is predicted to vary between runs on a GPU"
         yield wording.finding(evidence, message, subject.rows, basis="predicted", **advice)
+
+
+def has_no_deterministic_kernel(op: str | None) -> bool:
+    return any(op in kernel["ops"] and "cured_from" not in kernel and "xla" not in kernel for kernel in _KERNELS)
 
 
 def _advice(kernel: dict[str, Any], version: tuple[int, ...], cured: bool) -> dict[str, str]:

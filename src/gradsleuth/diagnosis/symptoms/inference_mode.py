@@ -1,4 +1,4 @@
-"""Dropout or batch normalisation in inference mode, while its own block is being trained."""
+"""A layer or a teacher in inference mode, while its own weights are being trained."""
 
 from collections.abc import Iterator
 
@@ -11,4 +11,5 @@ from gradsleuth.results.ledger import Ledger
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     training = Training(subject)
-    return map(training.finding, training.suspicions(idle_parts.layers_in_inference_mode, ledger))
+    for analysis in (idle_parts.layers_in_inference_mode, idle_parts.updated_teachers):
+        yield from map(training.finding, training.suspicions(analysis, ledger))

@@ -27,7 +27,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         yield training.finding(suspicion)
     trajectory = training.trajectory
     if not isinstance(trajectory, Failed) and all(suspicion.evidence.meant for suspicion in found):
-        suspicion_or_none = _without_its_gradient(subject, training) if any(moves.unexplained(trajectory)) else None
+        suspicion_or_none = _without_its_gradient(subject, training) if moves.unexplained(trajectory) else None
         if suspicion_or_none:
             yield training.finding(suspicion_or_none)
 
@@ -71,10 +71,10 @@ def _without_its_gradient(subject: Subject, training: Training) -> Suspicion | N
 def _described(found: Unexplained) -> Suspicion:
     move, seen = found.move, found.move.step.seen
     weights = list(move.change)
-    thing = "What the optimizer is given" if found.what == "given" else "The move of the weights"
+    thing = "What the optimizer is given" if found.what == "given" else "The change of the weights"
     if found.repeats:
         cause, message = "constant_update", f"every update of {names_of(weights)} is the same, whatever the gradient"
-        detail = f"{thing} is the same in {found.count} steps on end, and its signs are not the gradient's."
+        detail = f"{thing} is the same in {found.count} consecutive steps, and its signs are not the gradient's."
     else:
         cause, message = "unexplained", f"no gradient explains the update of {names_of(weights)} at step {seen.step}"
         detail = f"{thing} has no relation to the gradient in {found.count} of the observed steps."

@@ -10,6 +10,7 @@ from gradsleuth.diagnosis.compare.runs import Contrast
 from gradsleuth.diagnosis.pairs import Pair
 from gradsleuth.diagnosis.subject import RunDistance, Subject
 from gradsleuth.diagnosis.wording import Diagnosed
+from gradsleuth.records import MORE_STEPS, Gradient
 from gradsleuth.records.evidence import Evidence
 from gradsleuth.results import distance, phrases
 from gradsleuth.results.findings import Comparison, Cure
@@ -23,7 +24,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
 
 
 def find_across_places(candidates: list[Pair], ledger: Ledger) -> Iterator[Diagnosed]:
-    ledger.not_applicable("the places have no setting in common")
+    ledger.not_applicable("the devices or versions have no setting in common")
     if candidates:
         yield from _judged([candidates], ledger)
 
@@ -68,6 +69,9 @@ def _measure(judgement: Judgement, alike: list[Pair], rows: list[Row]) -> None:
     pair, measures = judgement.pair, judgement.pair.subjects[1].measures
     compared = judgement.verdict in ("rounding", "mismatch")
     signs_of_zeros = judgement.verdict == "rounding" and not pair.contrast.relative
+    reason = "only the sign of a zero differs" if signs_of_zeros else judgement.reason
+    if judgement.verdict == "identical" and any(g.digest is None for g in _gradients_of(pair.baseline)):
+        reason = "the same gradients are None with both values"
     measures.comparisons.append(
         Comparison(
             axis=pair.axis,
@@ -75,7 +79,7 @@ def _measure(judgement: Judgement, alike: list[Pair], rows: list[Row]) -> None:
             baseline=pair.baseline.setting[pair.axis],
             verdict="identical" if signs_of_zeros else judgement.verdict,
             conditions=pair.conditions,
-            reason="only the sign of a zero differs" if signs_of_zeros else judgement.reason,
+            reason=reason,
             relative=distance.finite_or_none(pair.contrast.relative) if compared else 0.0,
             op=judgement.evidence.op if judgement.evidence and not signs_of_zeros else None,
             variables=pair.contrast.variables if compared else [],
@@ -86,6 +90,10 @@ def _measure(judgement: Judgement, alike: list[Pair], rows: list[Row]) -> None:
             measures.distances.setdefault(row.id, _distance_of(one.contrast))
     if judgement.verdict == "not_compared":
         measures.distances.update(dict.fromkeys(row.id for row in rows))
+
+
+def _gradients_of(row: Row) -> Iterator[Gradient]:
+    return (gradient for seen in row.observations.values() for gradient in seen.gradients)
 
 
 def _distance_of(contrast: Contrast) -> RunDistance | None:
@@ -99,7 +107,10 @@ def _rounding(axis: str, judgements: list[Judgement], rows: list[Row]) -> Diagno
     evidence = next((j.evidence for j in judgements if j.evidence), Evidence("rounding", axis, judgements[0].reason))
     evidence.symptom, evidence.cause, evidence.facts = "rounding", axis, {"axis": axis, "relative": worst}
     values = phrases.names(judgement.pair.value for judgement in judgements)
-    return wording.finding(evidence, f"{axis}={values} changes only the rounding, {phrases.size(worst)}", rows)
+    sides = [row for judgement in judgements for row in (judgement.pair.baseline, judgement.pair.other)]
+    cut = [[seen.step for seen in row.observations.values()] for row in sides if MORE_STEPS in row.run.noticed]
+    limit = f" in steps {min(map(min, cut))} to {min(map(max, cut))}" if cut else ""
+    return wording.finding(evidence, f"{axis}={values} changes only the rounding{limit}, {phrases.size(worst)}", rows)
 
 
 def _mismatch(pair: Pair, evidence: Evidence, rows: list[Row]) -> Diagnosed:
@@ -122,7 +133,7 @@ def _without_xla(pair: Pair) -> list[Cure]:
     return [
         Cure(
             setting="without XLA",
-            result=f"{agreeing} of {len(graph.rows)} agree with eager",
+            result=f"{agreeing} of {len(graph.rows)} runs agree with eager execution",
             worked=agreeing == len(graph.rows),
         )
     ]

@@ -29,17 +29,32 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         ledger.checked()  # Every step and every update counts its bad entries.
     subject.measures.learning = list(training.learning())
     update = None if isinstance(trajectory, Failed) else finite.first_bad_update(trajectory)
-    showing = [row for row in subject.own if row.first_non_finite]
+    showing = [row for row in subject.own_and_watching if row.first_non_finite]
     step = training.row.first_non_finite
-    stopped = [row for row in subject.own if any(seen.api == NUMERICS_CHECK for seen in row.observations.values())]
+    stopped = [row for row in subject.own_and_watching if _failed_check(row)]
+    watching = subject.watching
+    late = finite.first_bad_update(subject.trajectory_of(watching)) if watching and watching.run.inventory else None
     if update and (step is None or step.time > update.step.time):
         yield _in_an_update(subject, training.row, update)
     elif showing:
-        yield _in_a_step(subject, subject.plainest(showing), showing)
+        row = subject.plainest(showing)
+        if watching in showing and _after_a_shortcut(row) and not _after_a_shortcut(watching):
+            row = watching
+        yield _in_a_step(subject, row, showing)
     elif stopped:
         yield _at_the_scripts_check(subject, stopped)
+    elif watching and late:
+        yield _in_an_update(subject, watching, late)
     else:
         yield from _only_in_our_modes([row for row in subject.rows if row.first_non_finite])
+
+
+def _after_a_shortcut(row: Row) -> bool:
+    return row.first_non_finite is not None and row.first_non_finite.after_leaving is not None
+
+
+def _failed_check(row: Row) -> Observation | None:
+    return next((seen for seen in row.observations.values() if seen.api == NUMERICS_CHECK), None)
 
 
 def _origin(found: Found | Failed, seen: Observation, site: Site | None) -> Evidence:
@@ -91,7 +106,8 @@ def _in_an_update(subject: Subject, row: Row, update: BadUpdate) -> Diagnosed:
 def _at_the_scripts_check(subject: Subject, stopped: list[Row]) -> Diagnosed:
     """Without the check, the bad value goes on to a loss or a gradient, from where it can be traced."""
     row = subject.plainest(stopped)
-    check = next(seen for seen in row.observations.values() if seen.api == NUMERICS_CHECK)
+    check = _failed_check(row)
+    assert check is not None
     answer = subject.ask(row, Rerun(), pin_entropy=True, remedy=_NO_CHECKS)
     seen = None if isinstance(answer, Lost) else finite.first_bad_step(answer.observations)
     found = Tracer(subject, row).again(FindNonFinite(), seen.id, remedy=_NO_CHECKS) if seen else None
@@ -114,7 +130,11 @@ def _modes_tried(subject: Subject, row: Row) -> list[Cure]:
         if group and (mode == "eager" or "xla" in row.effective["mode"]):
             finite = sum(other.first_non_finite is None for other in group.rows)
             cures.append(
-                Cure(setting=setting, result=f"{finite} of {len(group.rows)} finite", worked=finite == len(group.rows))
+                Cure(
+                    setting=setting,
+                    result=f"{finite} of {len(group.rows)} runs are finite",
+                    worked=finite == len(group.rows),
+                )
             )
     return cures
 
@@ -123,6 +143,6 @@ def _only_in_our_modes(rows: list[Row]) -> Iterator[Diagnosed]:
     """If the runs are comparable this is also a mismatch, which then replaces the note."""
     if rows:
         modes = phrases.names(row.setting["mode"] for row in rows)
-        detail = "As written the gradient is finite. The mode may have drawn other random numbers."
+        detail = "In the script's own execution mode the gradient is finite. This one may draw other random numbers."
         evidence = Evidence("non_finite", "imposed_mode", detail, meant=True)
-        yield wording.finding(evidence, f"NaN or Inf only in mode {modes}", rows)
+        yield wording.finding(evidence, f"NaN or Inf only with mode={modes}", rows)

@@ -24,12 +24,18 @@ def _first_missing(row: Row) -> list[Observation]:
     return list(found.values())
 
 
+def _causes_in(row: Row) -> set[tuple[str, str]]:
+    return {(seen.key, g.name) for seen in _first_missing(row) for g in seen.gradients if g.digest is None}
+
+
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     ledger.checked()  # Every observation shows its Nones.
-    showing = [row for row in subject.own if _first_missing(row)]
+    showing = [row for row in subject.own_and_watching if _first_missing(row)]
     if not showing:
         return
     row = subject.plainest(showing)
+    if subject.watching in showing and _causes_in(subject.watching) > _causes_in(row):
+        row = subject.watching
     tracer, missing = Tracer(subject, row), _first_missing(row)
     results = tracer.examine(FindCuts(), [seen.id for seen in missing], shows=lambda found: bool(found.cuts))
     causes: dict[tuple[object, ...], tuple[Evidence, list[str]]] = {}

@@ -17,6 +17,6 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     first = [(step.value.precision or 0.0, seen) for seen, step in steps if seen.step == steps[0][0].step]
     far, seen = max(first, key=lambda pair: pair[0], default=(0.0, None))
     if seen and far > thresholds.PRECISION_LOSS:
-        detail = "The same ops give this other gradient when they are replayed in float64."
+        detail = "The same ops give a gradient that differs by this much when they are run in float64."
         evidence = Evidence("precision_loss", "dtype", detail, site=seen.site, facts={"relative": far})
-        yield wording.finding(evidence, f"rounding moves the gradient {phrases.size(far)}", subject.rows)
+        yield wording.finding(evidence, f"rounding error changes the gradient {phrases.size(far)}", subject.rows)

@@ -6,6 +6,7 @@ from typing import Any
 from gradsleuth.analysis import update_races
 from gradsleuth.diagnosis import variation, wording
 from gradsleuth.diagnosis.subject import Subject
+from gradsleuth.diagnosis.symptoms import gpu_risk
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.training import Training
 from gradsleuth.diagnosis.wording import Diagnosed
@@ -20,9 +21,10 @@ from gradsleuth.results.rows import Group, Row
 _TRACES = 4
 _WITH_DETERMINISM = "with determinism on"
 _CURE_SECONDS = 20  # For each cure: up to ten runs, but three if they are slow.
+_FEWEST_REPEATS = 3  # Enough where every run differed. Only a race can hide in so few.
 _BECAUSE = {
-    "unseeded": ", because a generator has no seed",
-    "hash_order": ", because of hash order",
+    "unseeded": ", because random numbers are not seeded",
+    "hash_order": ", because Python's string hashes change",
     "input_pipeline": ", because of the input pipeline",
     "update_race": ", because an update races with the backward pass",
     "kernel": ", because a kernel is nondeterministic",
@@ -39,9 +41,6 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         return
     seeded = [group for group in subject.varying if group.first.setting["seed"] != "none"]
     excused = subject.options.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in subject.own)
-    if excused and subject.repeats_when_seeded and not subject.options.thorough:
-        yield _seeds_nothing(subject, varying)
-        return
     # Seeded and unseeded runs may vary for different reasons, so each kind gets its own diagnosis.
     found = []
     for groups in filter(None, ([group for group in subject.varying if group not in seeded], seeded)):
@@ -58,14 +57,6 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         yield finding
 
 
-def _seeds_nothing(subject: Subject, groups: list[Group]) -> Diagnosed:
-    """No run is spent on finding the first draw."""
-    detail = "It sets no global seed, and it repeats when Python, NumPy and TensorFlow are seeded."
-    evidence = Evidence("run_to_run", "unseeded", detail, meant=True)
-    message = "the gradient differs between identical runs, because the script sets no seed"
-    return wording.finding(evidence, message, (row for group in groups for row in group.rows))
-
-
 def _explained(subject: Subject, group: Group, showing: list[Group], seeding_helps: bool) -> Diagnosed:
     assert group.divergence is not None
     base, other, seen = group.divergence
@@ -76,6 +67,8 @@ def _explained(subject: Subject, group: Group, showing: list[Group], seeding_hel
     evidence.at = seen.id
     for cure in (cure for cure in cures if cure.setting == _WITH_DETERMINISM):
         evidence.facts["determinism_cures"] = cure.worked
+    if evidence.cause == "kernel" and gpu_risk.has_no_deterministic_kernel(evidence.op):
+        evidence.facts["refused_on_a_gpu"] = True
     if evidence.cause == "hash_order" and not all(cure.worked for cure in cures):
         evidence.cause = "python_value"
         evidence.detail = "A value that reaches the gradient differs between processes, and not by their hash seed."
@@ -84,9 +77,9 @@ def _explained(subject: Subject, group: Group, showing: list[Group], seeding_hel
     if len({row.planned.window for row in group.rows}) > 1:
         different = len({row.observations.get(seen.id, seen).digest for row in group.rows})
     message = "the gradient differs between identical runs" + _BECAUSE.get(evidence.cause, "")
-    evidence.detail += f" {len(group.rows)} runs gave {different} different gradients"
+    evidence.detail += f" With the same settings, {len(group.rows)} of the runs gave {different} different gradients"
     if gap:
-        evidence.detail += f", apart {phrases.size(gap.relative)}" + (
+        evidence.detail += f", which differ {phrases.size(gap.relative)}" + (
             f" from step {seen.step}" if seen.step > 1 else ""
         )
         evidence.facts = evidence.facts | {"relative": distance.finite_or_none(gap.relative)}
@@ -122,7 +115,7 @@ def _update_race(subject: Subject, group: Group, cures: list[Cure]) -> tuple[Evi
 
 
 def _repeats(row: Row) -> int:
-    return max(3, min(10, int(_CURE_SECONDS / max(row.run.seconds, 0.1))))
+    return max(_FEWEST_REPEATS, min(10, int(_CURE_SECONDS / max(row.run.seconds, 0.1))))
 
 
 def _cures(subject: Subject, group: Group, seeding_helps: bool) -> list[Cure]:
@@ -133,13 +126,21 @@ def _cures(subject: Subject, group: Group, seeding_helps: bool) -> list[Cure]:
         )
     seed = {"seed": "0" if row.setting["seed"] == "none" else row.setting["seed"]}
     if seeding_helps:
-        return _tried(subject, row, "with Python, NumPy and TensorFlow seeded", seed, repeats=repeats, pin_entropy=True)
+        return _tried(
+            subject, row, "with Python, NumPy and TensorFlow seeded", seed, repeats=_FEWEST_REPEATS, pin_entropy=True
+        )
     cures = _tried(subject, row, _WITH_DETERMINISM, {"determinism": "on"}, repeats=repeats)
     if subject.place.device == "cpu":
         cures += _tried(subject, row, "with one thread", {"threads": "1"}, repeats=repeats)
     if "xla" in row.effective["mode"]:
         cures += _tried(subject, row, "without XLA", {"mode": "graph"}, repeats=repeats)
-    return cures + _tried(subject, row, "with every generator seeded", seed, repeats=repeats, pin_entropy=True)
+    return cures + _tried(
+        subject, row, "with every random number generator seeded", seed, repeats=repeats, pin_entropy=True
+    )
+
+
+def repeats_in(subject: Subject, row: Row, runs: int) -> bool:
+    return any(cure.worked for cure in _tried(subject, row, "", repeats=runs))
 
 
 def _tried(
@@ -161,13 +162,15 @@ def _tried(
             return [Cure(setting=text, result=f"{ending.outcome}: {ending.reason}", worked=False)]
         digests.add(Row(row.planned, Run("", ending.outcome, observations=answer.observations)).digest)
         if len(digests) > 1:
-            return [Cure(setting=text, result=f"still differed at run {attempt + 1}", worked=False)]
-    return [Cure(setting=text, result=f"{repeats} of {repeats} identical", worked=True)]
+            return [Cure(setting=text, result="the gradient still differs between runs", worked=False)]
+    return [Cure(setting=text, result=f"{repeats} extra runs all gave the same gradient", worked=True)]
 
 
 def _only_in_our_modes(groups: list[Group]) -> Iterator[Diagnosed]:
     if groups:
         modes = phrases.names(group.first.setting["mode"] for group in groups)
-        detail = "As written the script repeats. XLA, for one, ignores the seeds of stateful random ops."
+        detail = "In its own execution mode every run gives the same gradient. XLA ignores the seeds of stateful ops."
         evidence = Evidence("run_to_run", "imposed_mode", detail, meant=True)
-        yield wording.finding(evidence, f"runs differ only in mode {modes}", (row for g in groups for row in g.rows))
+        yield wording.finding(
+            evidence, f"identical runs differ only with mode={modes}", (row for g in groups for row in g.rows)
+        )

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from gradsleuth.analysis import untrained
+from gradsleuth.analysis.suspicion import Suspicion
+from gradsleuth.diagnosis import inspection
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.training import NO_EFFECT, Training
 from gradsleuth.diagnosis.wording import Diagnosed
@@ -25,3 +27,6 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             cures += trial.cures()
         else:
             yield training.finding(suspicion, cures)
+    copies = {found.site: found for _, step in inspection.inspect(subject).steps() for found in step.stale_copies}
+    for evidence in copies.values():
+        yield training.finding(Suspicion(evidence, f"a copy of {evidence.sources[0]} keeps its starting values"))

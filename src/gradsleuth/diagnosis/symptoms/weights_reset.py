@@ -35,9 +35,9 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
             "uses fresh ones."
         )
         if values == "change":
-            detail += " The gradients change each time, because the initialisers draw anew."
+            detail += " The gradients after each reset differ, because the new weights are random."
         elif values == "repeat":
-            detail += " The gradients repeat each time, but they are those of untrained weights."
+            detail += " Within one run each reset gives the same untrained weights, which hides the mistake."
         evidence = Evidence(
             "weights_reset", f"after_{'training' if resets[0].after == 'trained' else 'loading'}", detail, site=site
         )

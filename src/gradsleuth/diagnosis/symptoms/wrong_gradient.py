@@ -8,7 +8,7 @@ from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import Observation
 from gradsleuth.records.evidence import Evidence, ValueCheck
-from gradsleuth.records.experiments import Failed
+from gradsleuth.records.experiments import Failed, Inspect
 from gradsleuth.results import phrases
 from gradsleuth.results.findings import OracleResult
 from gradsleuth.results.ledger import Ledger
@@ -42,6 +42,26 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         if step.principal or new:
             subject.measures.oracle.append(_measured(seen, step.value, [e for e in found if not e.meant]))
         yield from (_finding(subject, evidence, seen) for evidence in new)
+    yield from _on_later_paths(subject, ledger, reported)
+
+
+def _on_later_paths(subject: Subject, ledger: Ledger, reported: set[tuple[object, ...]]) -> Iterator[Diagnosed]:
+    """The watched steps that ran code which no earlier step had run."""
+    row = subject.watching
+    steps = [seen for seen in row.observations.values() if seen.new_path and inspection.has_value(seen)] if row else []
+    if not row or not steps:
+        return
+    tracer, ids = Tracer(subject, row), [seen.id for seen in steps]
+    results = tracer.examine(Inspect(ids), ids)
+    for seen in steps:
+        result = results[seen.id]
+        if isinstance(result, Failed):
+            ledger.not_checked(f"the new path at {_where(seen)} could not be traced ({result.reason})", seen.id)
+            continue
+        found = _judge(seen, result.value, tracer, ledger, {site for _, site in reported})
+        subject.measures.oracle.append(_measured(seen, result.value, [e for e in found if not e.meant]))
+        yield from (_finding(subject, e, seen) for e in found if (e.cause, e.site) not in reported)
+        reported.update((evidence.cause, evidence.site) for evidence in found)
 
 
 def _finding(subject: Subject, evidence: Evidence, seen: Observation) -> Diagnosed:
@@ -61,7 +81,7 @@ def _judge(seen: Observation, check: ValueCheck, tracer: Tracer, ledger: Ledger,
     if check.result == "unchecked":
         ledger.not_checked(f"the gradient's value was not checked: {check.reason}", seen.id)
     elif check.result == "unsettled" and not check.evidence:
-        ledger.not_checked(f"the oracle disagrees at {_where(seen)}, but cannot name an op", seen.id)
+        ledger.not_checked(f"finite differences disagree at {_where(seen)}, but no op was found", seen.id)
     elif check.result == "no_path":
         ledger.not_applicable("the gradient is zero, and no op leads from a source to the target", seen.id)
     elif check.result != "skipped":
@@ -98,6 +118,6 @@ def _values(evidence: Evidence) -> str:
         if len(text) <= _SPELLED_OUT:
             return text
     return (
-        f"Along one random direction it gives a slope of {facts['autodiff']:.6g}, "
+        f"Along one random direction it gives a derivative of {facts['autodiff']:.6g}, "
         f"and the right one is {facts['differences']:.6g}."
     )

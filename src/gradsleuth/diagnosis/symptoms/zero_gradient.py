@@ -1,15 +1,13 @@
 """A gradient that is zero, or rounding noise, while the loss is not at a minimum."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-from gradsleuth import thresholds
-from gradsleuth.diagnosis import shortcuts, trips, wording
+from gradsleuth.diagnosis import dead_signals, inspection, shortcuts, trips, wording
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import Gradient, Observation
-from gradsleuth.records.evidence import Evidence
+from gradsleuth.records import Observation
+from gradsleuth.records.evidence import Evidence, Inspection
 from gradsleuth.records.experiments import Failed, FindDeadSignal
 from gradsleuth.results import phrases
 from gradsleuth.results.ledger import Ledger
@@ -18,51 +16,21 @@ from gradsleuth.results.rows import Row
 _EXAMINED_CALLS = 24  # Each costs a traced run.
 
 
-def _is_dead(gradient: Gradient, loss: float) -> bool:
-    return (
-        bool(gradient.digest)
-        and not gradient.non_finite
-        and gradient.norm * max(gradient.weight_norm, 1) <= thresholds.DEAD_CANDIDATE * loss
-    )
-
-
-def _dead(row: Row) -> list[tuple[Observation, list[str]]]:
-    """Candidates only: the trace tells a blocked signal from a minimum or a harmless cancellation."""
-    calls: dict[str, list[Observation]] = defaultdict(list)
-    for seen in row.observations.values():
-        calls[seen.call].append(seen)
-    found = []
-    for steps in calls.values():
-        first, last = steps[0], steps[-1]
-        always_zero = len(steps) > 1 and all(step.target == 0 for step in steps)
-        at_a_minimum = not last.target or not last.target > thresholds.CONVERGED * (first.target or 0.0)
-        if (at_a_minimum and not always_zero) or last.target == float("inf"):
-            continue
-        recent = steps[-max(thresholds.DEAD_STEPS, len(steps) // 4) :]
-        if len(recent) == len(steps) > 1 and all(_is_dead(g, s.target or 0.0) for s in steps[1:] for g in s.gradients):
-            recent = steps[1:]  # The first update may be what killed them all.
-        names = [
-            g.name
-            for i, g in enumerate(last.gradients)
-            if all(_is_dead(s.gradients[i], s.target or 0.0) for s in recent)
-        ]
-        if names:
-            found.append((last, names))
-    return found
-
-
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
     ledger.checked()  # Every observation has its norms.
-    dead = {row: candidates for row in subject.own if row.is_whole and (candidates := _dead(row))}
+    dead = {row: candidates for row in subject.own if row.is_whole and (candidates := dead_signals.candidates(row))}
     if not dead:
         return
     row = subject.plainest(dead)
-    tracer = Tracer(subject, row)
+    # An eager step gains little by it, and may have got its zeros from an earlier one.
+    tracer = Tracer(subject, row, hurry="eager" not in row.effective["mode"])
     for seen, names in dead[row][_EXAMINED_CALLS:]:
         ledger.not_checked(
             f"the zero gradient of {phrases.names(names)} is past the limit of {_EXAMINED_CALLS} calls", seen.id
         )
     for seen, names in dead[row][:_EXAMINED_CALLS]:
+        if _is_cleared(subject, row, seen, names):
+            continue
         signal = tracer.one(FindDeadSignal(names), seen.id)
         if isinstance(signal, Failed):
             ledger.not_checked(
@@ -75,7 +43,15 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         if signal.evidence:
             sources = set(signal.evidence.sources)
             showing = [other for other, candidates in dead.items() if any(sources <= set(n) for _, n in candidates)]
-            yield shortcuts.confirmed(_finding(subject, signal.evidence, seen, showing), subject, row, seen, _dead)
+            finding = _finding(subject, signal.evidence, seen, showing)
+            yield shortcuts.confirmed(finding, subject, row, seen, dead_signals.candidates)
+
+
+def _is_cleared(subject: Subject, row: Row, seen: Observation, names: list[str]) -> bool:
+    """The oracle's run has looked at them in passing. Most are harmless, like the bias of an attention's keys."""
+    inspected = inspection.inspect(subject)
+    step = inspected.results.get(seen.id) if inspected.tracer.row.setting == row.setting else None
+    return isinstance(step, Inspection) and set(names) <= set(step.harmless_zeros)
 
 
 def _finding(subject: Subject, evidence: Evidence, seen: Observation, showing: list[Row]) -> Diagnosed:

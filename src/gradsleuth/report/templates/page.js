@@ -3,9 +3,8 @@
 // Links lead to findings inside closed notes too.
 function reveal() {
   const target = document.getElementById(location.hash.slice(1).split("?")[0]);
-  const closed = target?.closest("details:not([open])");
-  if (closed) closed.open = true;
-  if (closed || location.hash.includes("?")) target?.scrollIntoView();
+  for (let closed; (closed = target?.closest("details:not([open])")); ) closed.open = true;
+  target?.scrollIntoView();
 }
 addEventListener("hashchange", reveal);
 reveal();
@@ -23,9 +22,14 @@ function save(text, name) {
 // A form's values stand in the address, so that a link keeps them.
 function keepInAddress(form, anchor, apply) {
   function fromAddress() {
-    if (!location.hash.startsWith(`#${anchor}?`)) return;
+    if (location.hash.split("?")[0] !== `#${anchor}`) return;
     const given = new URLSearchParams(location.hash.slice(anchor.length + 2));
-    for (const field of form.elements) field.value = given.get(field.name) ?? (field.options ? "*" : "");
+    for (const field of form.elements) {
+      const value = given.get(field.name) ?? (field.options ? "*" : "");
+      const isKnown = !field.options || [...field.options].some((option) => option.value === value);
+      if (!isKnown) field.append(element("option", { value }, `${value} (no such run)`));
+      field.value = value;
+    }
   }
   form.onsubmit = (event) => event.preventDefault();
   form.oninput = () => {
@@ -36,6 +40,7 @@ function keepInAddress(form, anchor, apply) {
   addEventListener("hashchange", () => (fromAddress(), apply()));
   fromAddress();
   apply();
+  reveal(); // The rows have made the page long enough to scroll there.
 }
 
 for (const button of document.querySelectorAll(".take-away button")) {

@@ -5,18 +5,23 @@ from __future__ import annotations
 import errno
 import gc
 import os
+import runpy
 import sys
+import tempfile
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ...backends.stopwatch import Stopwatch
 from ...backends.tensorflow.capture import gaps
 from ...backends.tensorflow.capture.sites import Sites
-from ...backends.tensorflow.hooks import loops, seeding
+from ...backends.tensorflow.hooks import conditions, hash_order, loops, seeding, yields
 from ...backends.tensorflow.hooks.events import RunEnding, SeedSet
 from ...backends.tensorflow.hooks.patching import Hooks, Wrapper
 from ...records import (
+    HASH_ORDER,
     SETS_A_SEED,
     Ending,
     ImportsWith,
@@ -27,8 +32,9 @@ from ...records import (
     summary_of,
     to_tagged,
 )
-from ...records.experiments import Launch, Reproduce
+from ...records.experiments import FindNonFinite, Launch, Reproduce
 from .. import imports
+from ..keras_backend import KerasBackend
 from ..reads import reading
 from ..reads.read_log import ReadLog
 from ..sandbox import abilities
@@ -54,7 +60,8 @@ def become(launch: Launch, folder: Path, preloaded: imports.Preloaded | None, ba
     """Turn a fresh fork of the worker into the run. `base` is the environment before any import."""
     variables = {**_variables_for(launch.setting), **launch.variables}
     if isinstance(launch.experiment, Reproduce):
-        Child(launch, folder).reproduce(launch.experiment.code, {**base, **variables})
+        is_plain = preloaded is not None and preloaded.forkable and preloaded.is_plain
+        Child(launch, folder).reproduce(launch.experiment.code, {**base, **variables}, forked=is_plain)
     if launch.cold or preloaded is None or not preloaded.forkable or main_module.hidden_modules(launch.script):
         (folder / _LAUNCH_FILE).write_text(to_tagged(launch))
         os.execve(sys.executable, [sys.executable, _LAUNCHER, "cold", str(folder)], {**base, **variables})
@@ -106,7 +113,10 @@ class Child:
         self.sandbox.enter()
         self.sites = Sites(self.sandbox.mirror.root, self.sandbox.folder, Path(script.path).parent)
         self._thread_error: BaseException | None = None
+        self._has_gradients = False
+        self._hash_order = hash_order.HashOrder(self.hooks) if launch.setting and not launch.experiment else None
         gaps.report_to(self.journal, self.hooks)
+        self._keras = KerasBackend(self.hooks, self.journal, script)
 
     def run(self, preloaded: imports.Preloaded | None) -> NoReturn:
         if preloaded:
@@ -120,14 +130,30 @@ class Child:
         self.hooks.when_imported("tensorflow", lambda _: self._observe())
         if preloaded:  # Last, or the imports of our own hooks would pass for the script's.
             imports.before_tensorflow(lambda: self._as_if_importing(preloaded))
+        imports.before_tensorflow(self._keras.replace)
         self.execute()
 
-    def reproduce(self, code: str, variables: dict[str, str]) -> NoReturn:
-        """Run the code in a plain Python, with none of our hooks."""
+    def reproduce(self, code: str, variables: dict[str, str], forked: bool) -> NoReturn:
+        """Run the code with none of our hooks: in this fork, or else in a new Python."""
         self._supervisor.start()
         os.chdir(self._scratch)
         Path("reproducer.py").write_text(code)
-        os.execve(sys.executable, [sys.executable, "reproducer.py"], {**variables, "TMPDIR": str(self._scratch)})
+        variables = {**variables, "TMPDIR": str(self._scratch)}
+        if not forked:
+            os.execve(sys.executable, [sys.executable, "reproducer.py"], variables)
+        os.environ.update(variables)
+        tempfile.tempdir = None
+        seeding.forget_inherited_state()
+        status = 0
+        try:
+            runpy.run_path("reproducer.py", run_name="__main__")
+        except Exception:
+            sys.stdout.flush()
+            traceback.print_exc()
+            status = 1
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
 
     def end_at_the_import(self) -> NoReturn:
         self.journal.add(ImportsWith(imports.import_time_variables()))
@@ -139,9 +165,29 @@ class Child:
         preloaded.repeat_draws()
 
     def _observe(self) -> None:
+        from ...backends.tensorflow.capture.trajectory_recorder import Observed
         from . import setup
 
+        def observed(_: Observed) -> None:
+            self._has_gradients = True
+            if self._hash_order and self._hash_order.may_matter():
+                self.journal.notice(HASH_ORDER)
+
+        self.hooks.listen(Observed, observed)
         setup.start(self.launch, self.hooks, self.journal, self.sites)
+        if self.launch.limits.share:
+            threading.Thread(target=self._stop_after_its_share, daemon=True).start()
+
+    def _stop_after_its_share(self) -> NoReturn:
+        """XLA may take minutes to compile a step that runs in a second."""
+        share, stopwatch = self.launch.limits.share, Stopwatch()
+        while not stopwatch.is_past(share):
+            time.sleep(0.25)
+        why = f"it took more than its share of the default check, {share:.0f} s. `--thorough` waits for it"
+        if not self._has_gradients:
+            self.journal.end(Ending("skipped", why))
+        self.journal.add(LeftOut(f"the rest of the run with mode={self.launch.setting['mode']}, because {why}"))
+        self.journal.end(Ending("ok", stopped=True))
 
     def execute(self) -> NoReturn:
         script, folder = self.launch.script, self.sandbox.folder
@@ -149,6 +195,10 @@ class Child:
         module = main_module.begin(script, folder)
         loops.sources.update({os.path.normpath(folder / name): text for name, text in script.files.items()})
         loops.install(self.hooks, self.sites.is_users)
+        if self.launch.limits.watches and not self.launch.experiment:
+            conditions.install(self.hooks)
+        if isinstance(getattr(self.launch.experiment, "search", None), FindNonFinite):
+            yields.install(self.hooks)
         spawned.report_to(self.journal.path, folder)
         try:
             main_module.execute(script, folder, module)
@@ -204,6 +254,7 @@ class Child:
         else:
             lacking += self.sandbox.refusals.left_out()
         self.hooks.publish(RunEnding(ending))
+        self._keras.explain(ending, self._has_gradients)
         for what in lacking:
             self.journal.add(LeftOut(what))
 

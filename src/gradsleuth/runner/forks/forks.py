@@ -15,7 +15,7 @@ from typing import Callable, Iterator
 
 from ...records import ImportsWith
 from ...records.experiments import Launch, Workarounds
-from .. import imports, machine, scratch
+from .. import imports, keras_backend, machine, scratch
 from ..sandbox import abilities, namespaces
 from ..sandbox.refusals import Refusals
 from . import child
@@ -93,7 +93,9 @@ class Forks(Pool):
     def preload(self, libraries: set[str], variables: dict[str, str], own_module: str) -> None:
         os.environ.update(variables)
         gc.disable()  # The import makes no garbage worth the time spent looking for it.
-        self._preloaded = imports.preload(libraries)
+        with keras_backend.on_tensorflow():
+            self._preloaded = imports.preload(libraries)
+        self._preloaded.is_plain = not variables
         if self._preloaded.forkable:
             importlib.import_module(own_module, __package__)
         gc.freeze()  # Or the collector would touch, and so copy, every page in every child.

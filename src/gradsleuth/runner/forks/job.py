@@ -36,8 +36,6 @@ class Job:
         self.slots = slots
         self.scratch = scratch
         self.will_be_retried = attempt <= self.plan["retries"]
-        self.impossible_modes: dict[tuple[str, str], str] = {}  # By variant and mode: no seed or flag would help.
-        self.without_gpu: dict[str, str] = {}  # By variant. A run learns that only at its first gradient.
 
     def run(self, name: str) -> None:
         planned = [PlannedRun(**run) for run in self.plan["runs"] if run["job"] == name]
@@ -56,7 +54,8 @@ class Job:
             for run in missing:
                 reason = recording.cannot_apply(run.setting)
                 if reason or no_gpu:
-                    self._skip(keeper, run, reason or str(no_gpu), gpu_unusable=not reason)
+                    keeper.skip(run, self.scripts[run.variant], reason or str(no_gpu), gpu_unusable=not reason)
+                    self._progress(name, 1)
                 else:
                     imports.setdefault(to_json([run.setting["onednn"], scouted(run.variant)]), []).append(run)
             served = [
@@ -98,27 +97,17 @@ class Job:
         return recording.Keeper(self.folder, device, self.plan["probe"])
 
     def _start(self, pool: forks.Forks, keeper: recording.Keeper, run: PlannedRun) -> None:
-        script, mode = self.scripts[run.variant], (run.variant, run.setting["mode"])
+        script = self.scripts[run.variant]
 
         def keep(result: journal.Exit) -> None:
-            record = keeper.keep(run, script, result)
-            if result.ending.whole_mode:
-                self.impossible_modes[mode] = record.reason
-            if record.gpu_unusable:
-                self.without_gpu[run.variant] = record.reason
+            keeper.keep(run, script, result)
             self._progress(run.job, 1)
 
-        if run.variant in self.without_gpu:
-            self._skip(keeper, run, self.without_gpu[run.variant], gpu_unusable=True)
-        elif mode in self.impossible_modes:
-            self._skip(keeper, run, self.impossible_modes[mode])
+        if keeper.skip_if_futile(run, script):
+            self._progress(run.job, 1)
         else:
             is_control = run.cold and self.has_forks
             pool.start(Launch(script, run.setting, run.within(self.limits), run.cold, is_control=is_control), keep)
-
-    def _skip(self, keeper: recording.Keeper, run: PlannedRun, reason: str, gpu_unusable: bool = False) -> None:
-        keeper.skip(run, self.scripts[run.variant], reason, gpu_unusable)
-        self._progress(run.job, 1)
 
     def _progress(self, job: str, runs: int, reset: bool = False) -> None:
         """The file's size is the number of finished runs."""

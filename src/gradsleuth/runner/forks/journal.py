@@ -101,6 +101,7 @@ class Exit:
     seconds: float
     output: str
     output_cut: int
+    cpu_seconds: float = 0.0
 
     def __post_init__(self) -> None:
         """Masks the script's own words here, before anything is stored."""

@@ -51,19 +51,26 @@ def begin(script: Script, folder: Path) -> types.ModuleType:
         sys.path.insert(0, str(folder))
     elif is_notebook(script):
         sys.path.insert(0, str(folder))
-        text = script.files[
-            script.entry
-        ]  # AutoGraph needs it, and we write no file to a folder that is really writable.
-        linecache.cache[path] = (len(text), None, text.splitlines(True), path)
+        text = script.files[script.entry]
+        linecache.cache[path] = (len(text), None, text.splitlines(True), path)  # AutoGraph reads it from there.
         vars(builtins).update(display=_display)
         vars(module).update(get_ipython=IdleShell, In=[""], Out={})
     else:
         target = os.path.dirname(os.path.realpath(script.path))
         sys.path.insert(0, str(folder) if target == os.path.dirname(script.path) else target)
         vars(module).update(__file__=path, __cached__=None, __loader__=machinery.SourceFileLoader("__main__", path))
+    if script.is_patched:
+        _use_patched_files(script, folder)
     _replaced.extend(sys.modules.pop(name) for name in {"__main__", *hidden_modules(script)})
     sys.modules["__main__"] = module
     return module
+
+
+def _use_patched_files(script: Script, folder: Path) -> None:
+    """The files on disk may be the real ones. A module beside a link's target is imported by its real path."""
+    for name, text in script.files.items():
+        for parent in (folder, Path(script.path).parent):
+            loops.patched[os.path.normpath(parent / name)] = text
 
 
 def execute(script: Script, folder: Path, module: types.ModuleType) -> None:

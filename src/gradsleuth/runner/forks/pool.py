@@ -20,6 +20,9 @@ from .. import machine, scratch, zones
 from . import journal
 from .journal import DISK_TROUBLE, Exit
 
+# The pool looks many times a second. After a longer gap it was stopped, as when SLURM suspends a job.
+_LONGEST_GAP = 2.0
+
 
 class Log:
     """The start and the end of a child's output."""
@@ -55,6 +58,8 @@ class _Child:
     time_limit: float
     pipe_open: bool = True
     timed_out: bool = False
+    cpu_seconds: float = 0.0
+    unwatched: float = 0.0  # Seconds that do not count towards the limit.
 
 
 class Pool:
@@ -71,6 +76,7 @@ class Pool:
         self._become = become
         self._children: list[_Child] = []
         self._removal: threading.Thread | None = None
+        self._last_look = time.monotonic()
         machine.adopt_orphans()  # Orphans come to us, even those in sessions of their own.
 
     @property
@@ -131,13 +137,18 @@ class Pool:
         """Look after the children for a moment. Tells whether one of the `watched` files can be read."""
         pipes = [child.pipe for child in self._children if child.pipe_open]
         ready, _, _ = select.select([*pipes, *watched], [], [], 0.05 if len(pipes) == len(self._children) else 0.002)
+        before, now = self._last_look, time.monotonic()
+        self._last_look = now
         for child in list(self._children):
+            if now - before > _LONGEST_GAP:
+                child.unwatched += now - max(before, child.started)
             if child.pipe in ready:
                 self._read(child)
-            pid, status = os.waitpid(child.pid, os.WNOHANG)
+            pid, status, usage = os.wait4(child.pid, os.WNOHANG)
             if pid:
+                child.cpu_seconds = usage.ru_utime + usage.ru_stime
                 self._finish(child, -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status))
-            elif time.monotonic() > child.started + child.time_limit:
+            elif now - child.started - child.unwatched > child.time_limit:
                 child.timed_out = True
                 _kill_group(child.pid)
         return any(file in ready for file in watched)
@@ -163,7 +174,8 @@ class Pool:
             raise OSError(errno.ENOENT, "the scratch folder was removed during a run", str(self._scratch))
         limit = child.time_limit if child.timed_out else 0.0
         output = child.log.text().replace(str(child.folder / zones.MIRROR), "")  # Shows the real paths.
-        child.done(Exit(child.folder, journal.read(child.folder), status, limit, seconds, output, child.log.cut))
+        entries = journal.read(child.folder)
+        child.done(Exit(child.folder, entries, status, limit, seconds, output, child.log.cut, child.cpu_seconds))
         self._wait_for_removal()
         # On some disks each folder takes milliseconds to remove, and the next run need not wait for that.
         self._removal = threading.Thread(target=scratch.remove, args=(child.folder,), name="removal")

@@ -50,6 +50,15 @@ class Keeper:
         self._scenario = scenario
         self._writer = store.ShardWriter(scenario / "shards", "runs")
         self._provenance = {**_job_provenance(device), "probe_digest": probe_digest}
+        self._impossible_modes: dict[tuple[str, str], str] = {}  # By variant and mode: no seed or flag would help.
+        self._without_gpu: dict[str, str] = {}  # By variant. A run learns that only at its first gradient.
+
+    def skip_if_futile(self, planned: PlannedRun, script: Script) -> Run | None:
+        """Stores a run of the matrix as skipped if its setting, or an earlier run, shows that it cannot take place."""
+        if planned.variant in self._without_gpu:
+            return self.skip(planned, script, self._without_gpu[planned.variant], gpu_unusable=True)
+        reason = cannot_apply(planned.setting) or self._impossible_modes.get((planned.variant, planned.setting["mode"]))
+        return self.skip(planned, script, reason, gpu_unusable=False) if reason else None
 
     def keep(self, planned: PlannedRun, script: Script, result: Exit) -> Run:
         run = _record_of(planned, result, self._provenance_of(script))
@@ -57,11 +66,16 @@ class Keeper:
             run.blobs = self._writer.add_blobs(result.folder / BLOBS)
         run.reads = reuse.store_reads(self._scenario, script.revision, read_log.collect(result.folder))
         self._writer.add_record(to_json(run))
+        if result.ending.whole_mode:
+            self._impossible_modes[planned.variant, planned.setting["mode"]] = run.reason
+        if run.gpu_unusable:
+            self._without_gpu[planned.variant] = run.reason
         return run
 
-    def skip(self, planned: PlannedRun, script: Script, reason: str, gpu_unusable: bool) -> None:
+    def skip(self, planned: PlannedRun, script: Script, reason: str, gpu_unusable: bool) -> Run:
         run = Run(planned.key, "skipped", reason, provenance=self._provenance_of(script), gpu_unusable=gpu_unusable)
         self._writer.add_record(to_json(run))
+        return run
 
     def _provenance_of(self, script: Script) -> dict[str, str]:
         return {**self._provenance, "script_digest": script.digest}
@@ -83,6 +97,7 @@ def _record_of(planned: PlannedRun, result: Exit, provenance: dict[str, str]) ->
         left_out=list(dict.fromkeys(entry.what for entry in journal.all(LeftOut))),
         gaps=list(dict.fromkeys(journal.all(Gap))),
         seconds=round(result.seconds, 4),
+        cpu_seconds=round(result.cpu_seconds, 4),
         stopped=ending.stopped,
         gpu_unusable=ending.gpu_unusable,
         killed=ending.killed,

@@ -6,10 +6,10 @@ from ...backends.tensorflow import watch
 from ...backends.tensorflow.capture.sites import Sites
 from ...backends.tensorflow.capture.trajectory_recorder import Observed
 from ...backends.tensorflow.compat import graphs, switches
-from ...backends.tensorflow.hooks import keras_hooks
+from ...backends.tensorflow.hooks import functions, keras_hooks, strategies
 from ...backends.tensorflow.hooks.events import RunEnding
 from ...backends.tensorflow.hooks.patching import Hooks
-from ...records import XLA_ON_A_GPU, Ending, Measured, Setting
+from ...records import XLA_ON_A_GPU, Ending, LeftOut, Measured, Setting
 from ...records.experiments import Examine, Launch
 from ...records.journal import Journal
 from .. import gpu_inventory, gpus, machine
@@ -42,9 +42,13 @@ def start(launch: Launch, hooks: Hooks, journal: Journal, sites: Sites) -> None:
     hooks.listen(RunEnding, measure)
     keras_hooks.differentiate_idle_steps(hooks)
     keras_hooks.on_automatic_xla(hooks, lambda: journal.notice(XLA_ON_A_GPU))
+    if not on_gpu:
+        stand_in = "GPUs for the `MirroredStrategy`, whose replicas ran on {} logical CPUs"
+        strategies.stand_in_for_gpus(hooks, lambda count: journal.add(LeftOut(stand_in.format(count))))
     if isinstance(launch.experiment, Examine):
         from ...backends.tensorflow.experiments.examiner import Examiner
 
+        functions.keep_a_spare_thread(hooks, machine.usable_cores())
         Examiner(hooks, journal, sites, launch, launch.experiment)
     else:
         watch.record(hooks, journal, sites, launch)

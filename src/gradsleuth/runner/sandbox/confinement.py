@@ -14,7 +14,7 @@ from ...records import Script
 from ...records.experiments import Workarounds
 from .. import zones
 from ..supervisor import Observer
-from . import abilities, landlock, namespaces, network, overlay, trackers
+from . import abilities, landlock, namespaces, network, overlay, overwrites, trackers
 from .mirror import Mirror, write_sources
 from .refusals import Refusals
 
@@ -95,6 +95,8 @@ class Sandbox:
             self.mirror.guard_writes(hooks)
         if self._confined and not self._workarounds.copy_large_files:
             file_writes.open_large_files_read_only(hooks, self.refusals.opened_read_only)
+        if self._script.writable or not (self._has_mounts or self._has_landlock):
+            overwrites.publish(hooks, self._is_really_written)
         if self._has_mounts:
             self._watch_the_mounts_limits(hooks)
         if not self._script.network:
@@ -102,6 +104,12 @@ class Sandbox:
             network.note_host_names(hooks, self.refusals)
             if not self._can.listener:
                 network.guard_pythons_sockets(hooks, self.refusals, self._can.own_network)
+
+    def _is_really_written(self, path: Path) -> bool:
+        """Download caches do not count, since they hold no result of the training."""
+        if self._has_mounts or self._has_landlock:
+            return zones.within(path, *map(zones.resolved, self._script.writable))
+        return not zones.within(path, self._scratch, *zones.caches(self._script))
 
     def _watch_the_mounts_limits(self, hooks: Hooks) -> None:
         @hooks.wrap(os, "mkdir")

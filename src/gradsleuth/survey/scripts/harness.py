@@ -139,7 +139,7 @@ class Case:
         with tf.GradientTape() as tape:
             tape.watch(x)
             value = self.value(x, order)
-        found = self._first(tape, value, x) if order == 1 else self._second(tape, value, x, None, "zero")
+        found = (self._first if order == 1 else self._second)(tape, value, x)
         return [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in found]
 
     def up_to(self, x, order):

@@ -90,6 +90,7 @@ class BackwardPasses:
         site = self._sites.of_code(code) if code else None
         custom = Custom(tick(), site, getattr(event.function, "__name__", "custom_gradient"))
         custom.recomputes = "recompute_grad" in getattr(event.function, "__qualname__", "")
+        custom.module = getattr(event.function, "__module__", None) or ""
         custom.parameters = _parameters(event.function, event.args)
         built = self._thread.interpreted and self._thread.interpreted.custom
         if built:

@@ -67,6 +67,7 @@ class Batches:
         if batch:
             samples = [arrays.small_sample(array) for array in batch[:_MOST_INPUTS]]
             event.observation.batch = self._trajectory.keep(samples)
+            event.observation.batch_size = len(np.atleast_1d(max(batch, key=np.size)))
 
 
 def _depends_on_a_variable(item: Any, learned: set[Any]) -> bool:

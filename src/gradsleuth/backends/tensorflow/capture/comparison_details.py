@@ -84,7 +84,9 @@ class ComparisonDetails:
         sources = {gradient.weight for gradient in seen.gradients}
         seen.statistics = list(self._read_statistics(sources))
         if self._starts is not None:
-            for weight in (weight for weight in self._weights.known if weight.number not in sources):
+            for weight in self._weights.known:
+                if weight.number in sources or self._overrides.is_a_replica_copy(weight):
+                    continue
                 value = self._starts[weight] if weight in self._starts else self._weights.value_of(weight, True)
                 if value is not None and value.size and np.any(value != value.flat[0]):  # It was drawn or loaded.
                     weight.start_norm, weight.whole_start = arrays.norm(value), self._keep_whole(value)

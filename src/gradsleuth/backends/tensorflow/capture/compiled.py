@@ -47,7 +47,8 @@ class CompiledGradients:
         if self._saving:
             return  # A saved model must not call back into this process.
         self._trajectory.built(request)
-        if not any(op in traits.GO_BY_THE_DATA for op in graphs.op_types(tensors.current_graph())):
+        results = Fetches(request.call.gradients, [], request.call.targets).tensors
+        if not any(op in traits.GO_BY_THE_DATA for op in graphs.op_types_behind(tensors.current_graph(), results)):
             request.plain_graph = next(self._graphs)
         extra = self._trajectory.also_wanted(request)
         if request.executed == "xla":
@@ -74,7 +75,9 @@ class CompiledGradients:
         )
 
     def _capture_update(self, step: StepToFetch) -> None:
-        if not self._saving and tensors.how_it_executes() != "session":
+        executes = tensors.how_it_executes()
+        # The watching run could not take the calls of Python out of its graphs again.
+        if not self._saving and executes != "session" and (executes == "eager" or not self._trajectory.watches):
             step.given = _dense_under_xla(step.given)
             self._fetch(step.fetches(), lambda values, _: step.report(values()) if values else None, None)
 

@@ -1,4 +1,4 @@
-"""Notes which penalties a backward pass reaches, and which layers run in inference mode under a tape."""
+"""Notes which penalties a backward pass reaches, which layers run in inference mode, and where replicas sum."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....records.trajectory import Inventory, ModalLayer, Penalty
+from ....records import Site
+from ....records.trajectory import Inventory, ModalLayer, Penalty, Teacher
 from ..compat import graphs, holders, tensors
-from ..hooks.events import RunEnding
+from ..hooks import strategies
+from ..hooks.events import RunEnding, TapeOpened
 from ..hooks.patching import Hooks
-from ..hooks.training_events import ModalLayerRan, PenaltiesRead, PenaltyComputed, PenaltyDeclared
+from ..hooks.training_events import ModalLayerRan, ModelCalled, PenaltiesRead, PenaltyComputed, PenaltyDeclared
 from .sites import Sites
 from .weights import Weights
 
@@ -25,12 +27,23 @@ class LayerNotes:
         self._penalised: list[tuple[Penalty, Any]] = []  # Keras may give a variable its value only later.
         self._added: dict[int, tuple[Any, Penalty]] = {}
         self._modal: dict[int, tuple[Any, ModalLayer]] = {}
+        self._calls: list[tuple[ModelCalled, Site | None]] = []  # Under the latest tape.
         self._penalties_read = False
         hooks.listen(PenaltyDeclared, self._declare)
         hooks.listen(PenaltyComputed, self._computed)
         hooks.listen(PenaltiesRead, self._read)
         hooks.listen(ModalLayerRan, self._ran)
+        hooks.listen(TapeOpened, lambda _: self._calls.clear())
+        hooks.listen(ModelCalled, self._model_called)
         hooks.listen(RunEnding, self._measure)
+        strategies.on_all_reduce(hooks, self._all_reduced)
+
+    def _all_reduced(self, values: list[Any]) -> None:
+        """Not of batch statistics under the tape, nor of a scalar such as the loss."""
+        site, known = self._sites.innermost(), self._inventory.all_reduces
+        has_arrays = any(getattr(value, "shape", ()) != () for value in values)
+        if site and site not in known and has_arrays and not self._weights.under_a_tape:
+            known.append(site)
 
     def _declare(self, event: PenaltyDeclared) -> None:
         if id(event.regularizer) not in self._declared:
@@ -65,10 +78,27 @@ class LayerNotes:
             with tensors.our_work():
                 owners = [layer] if layer.weights else holders.running_layers()
                 block = next(filter(None, (holders.trainable(owner) for owner in owners if holders.listed(owner))), [])
-            noted = ModalLayer(layer.name, self._sites.innermost(), [w.number for w in self._weights.all_of(block)])
+            noted = ModalLayer(layer.name, self._sites.innermost(), self._numbers(block))
             self._modal[id(layer)] = layer, noted
             self._inventory.modal_layers.append(noted)
         self._modal[id(layer)][1].trained |= bool(event.training)
+
+    def _model_called(self, event: ModelCalled) -> None:
+        if not self._weights.under_a_tape or isinstance(event.training, tf.Tensor):
+            return
+        call = event, self._sites.innermost()
+        for other in (other for other in self._calls if other[0].given is event.given):
+            for (teacher, site), (student, _) in ((call, other), (other, call)):
+                is_new = all(known.site != site for known in self._inventory.teachers)
+                if is_new and teacher.training is False and student.training is not False:
+                    with tensors.our_work():
+                        own, others = (self._numbers(holders.trainable(one.model)) for one in (teacher, student))
+                    if set(own).isdisjoint(others):
+                        self._inventory.teachers.append(Teacher(teacher.model.name, site, own, others))
+        self._calls.append(call)
+
+    def _numbers(self, variables: list[Any]) -> list[int]:
+        return [weight.number for weight in self._weights.all_of(variables)]
 
     def _measure(self, _: RunEnding) -> None:
         # An added loss need not depend on a weight, so a backward pass that misses it proves nothing.

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+import sys
 import threading
+import traceback
 from dataclasses import dataclass
 from typing import Any, Callable, Iterator
 
@@ -24,9 +28,12 @@ from ..hooks.events import (
     ValueLeft,
 )
 from ..hooks.patching import Hooks
+from ..hooks.training_events import Applying
 from ..step.model import Custom, Escape, Node, Tape, Value, tick
 from .sites import Sites
 from .tapes import TapeFreed, Tapes
+
+_KERAS_OWN = re.compile(r"keras/(src/)?(layers/(?!layer\.py)|losses/losses\.py|losses\.py|regularizers)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Tracing:
     non_finite: bool = False
     keeps_xla: bool = False
     callers: bool = False
+    lineage: bool = False  # Of the arrays and datasets that Python makes.
 
 
 @dataclass
@@ -61,6 +69,7 @@ class _Thread(threading.local):
     regions: tuple[Region, ...] = ()
     functions = 0
     in_compiled_call = False
+    in_update = False
     differentiating: Tape | None = None
     forced: Tape | None = None
     interpreted: Node | None = None  # The stamp of the graph op that is being run eagerly.
@@ -70,7 +79,7 @@ class OpRecorder:
     def __init__(
         self, hooks: Hooks, sites: Sites, tapes: Tapes, tracing: Tracing | None, wanted: Callable[[], bool]
     ) -> None:
-        """Without `tracing`, record just enough to stage: the ops under a tape, while they are `wanted()`."""
+        """It records while ops are `wanted()`. Without `tracing`, just enough to stage: those under a tape."""
         self.escapes: list[Escape] = []
         self.function_draws: set[str] = set()
         self.stamps: dict[Any, Node] = {}  # For each graph op, a node without inputs or outputs.
@@ -98,12 +107,14 @@ class OpRecorder:
         hooks.around(CompiledCall, self._compiled_call)
         hooks.around(FunctionCall, self._in_function)
         hooks.around(OpInterpreted, self._interpreted)
+        if self._tracing.lineage:  # Such a search replaces the update, which has most of a step's ops.
+            hooks.around(Applying, self._in_update)
         ops.install(hooks, self.active, with_history=self._explain)
 
     def active(self) -> bool:
-        if tensors.is_our_work() or self.thread.in_compiled_call:
+        if tensors.is_our_work() or self.thread.in_compiled_call or self.thread.in_update:
             return False
-        return self._explain or (bool(self._tapes.recording or self.thread.forced) and self._wanted())
+        return (self._explain or bool(self._tapes.recording or self.thread.forced)) and self._wanted()
 
     def holders(self) -> tuple[Tape, ...]:
         return self._tapes.recording + tuple(
@@ -174,6 +185,8 @@ class OpRecorder:
 
     def _node(self, op: str, attrs: dict[str, Any]) -> Node:
         thread = self.thread
+        # Work outside any tape is blamed on the statement that has to move into one.
+        with_callers = self._tracing.callers or (self._explain and not self.holders())
         node = Node(
             op,
             attrs,
@@ -184,8 +197,10 @@ class OpRecorder:
             thread.forward,
             bool(thread.regions),
             thread.functions > 0,
-            tuple(self._sites.callers()) if self._tracing.callers else (),
+            tuple(self._sites.callers()) if with_callers else (),
         )
+        if self._explain and op in traits.EDGES and not thread.forward:
+            node.by_keras = thread.interpreted.by_keras if thread.interpreted else self._is_in_keras()
         kind = traits.randomness(op, attrs)
         if kind or op in traits.SHUFFLES:
             for region in thread.regions:
@@ -193,6 +208,13 @@ class OpRecorder:
             if thread.functions:
                 self.function_draws.add("bits" if op in traits.RAW_BITS else kind or "seeded")
         return node
+
+    def _is_in_keras(self) -> bool:
+        users = next((frame for frame, _ in self._sites.user_frames()), None)
+        frames = itertools.takewhile(
+            lambda frame: frame is not users, (f for f, _ in traceback.walk_stack(sys._getframe()))
+        )
+        return any(_KERAS_OWN.search(frame.f_code.co_filename) for frame in frames)
 
     def add(self, op: str, attrs: dict[str, Any], inputs: list[Any], outputs: list[Any]) -> Node:
         with self._lock:
@@ -258,6 +280,11 @@ class OpRecorder:
         self.thread.interpreted = outer if event.op in self._imported else self.stamps.get(event.op, outer)
         yield
         self.thread.interpreted = outer
+
+    def _in_update(self, _: Applying) -> Iterator[None]:
+        self.thread.in_update = True
+        yield
+        self.thread.in_update = False
 
     def _in_function(self, _: FunctionCall) -> Iterator[None]:
         self.thread.functions += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any, Callable, Iterator
@@ -33,6 +34,8 @@ class Request:
     test: str = ""
     plain_graph: int = 0  # As in `Observation`.
     failed_op: Any = None  # The op of its backward pass at which a graph failed.
+    key_at: Callable[[Site | None], str] | None = None  # The key that the same call has on another line.
+    in_fit: bool = False  # It is in a graph, and its line is that of the `fit` which built it.
 
 
 @dataclass
@@ -57,6 +60,21 @@ def named(names: dict[int, str]) -> Iterator[None]:
         _given_names.clear()
 
 
+@functools.lru_cache(maxsize=1024)
+def _key(shapes: str, replica: int, test: str, site: Site | None) -> str:
+    place = site and [site.file, site.line]
+    return digest_of(place, shapes.replace("Dimension", ""), *filter(None, [replica, test]))[:8]
+
+
+def _as_a_read(source: Any) -> str:
+    """In a graph, the read of a variable has no name of its own, but the variable may."""
+    op = None if tensors.is_eager(source) or tensors.tf_variable(source) is not None else getattr(source, "op", None)
+    while op is not None and op.type in ("Identity", "ReadVariableOp"):
+        op = op.inputs[0].op
+    is_named = op is not None and op.type in ("VarHandleOp", "VariableV2") and not _DEFAULT_NAME.fullmatch(op.name)
+    return f"a read of {op.name}" if op is not None and is_named else ""
+
+
 class Requests:
     def __init__(self, sites: Sites, tapes: Tapes) -> None:
         self._sites = sites
@@ -67,21 +85,25 @@ class Requests:
         site = self._sites.innermost()
         # A tensor's shape may be known in one mode and not in another; a variable's always is.
         shapes = [list(s.shape) if tensors.tf_variable(s) is not None else None for s in call.sources]
-        place = [site and [site.file, site.line], str(shapes).replace("Dimension", "")]
         # Replicas finish in any order, so each counts as a gradient call of its own. So does each test.
         test = running_test()
-        key = digest_of(*place, *filter(None, [tensors.replica(), test]))[:8]
+        key_of = functools.partial(_key, str(shapes), tensors.replica(), test)
+
+        def key_at(site: Site | None) -> str:
+            return key_of(self._sites.start_of_statement(site))
+
+        key = key_at(site)
         if key not in self._names:
             self._names[key] = self._name(call.sources)
         tape = self._tapes.of(call.tape)
-        return Request(call, key, site, self._names[key], tape, tensors.how_it_executes(), tick(), test)
+        return Request(call, key, site, self._names[key], tape, tensors.how_it_executes(), tick(), test, key_at=key_at)
 
     def _name(self, sources: list[Any]) -> list[str]:
         spelled = {**self._python_names({id(source) for source in sources}), **_given_names}
         names: list[str] = []
         for index, source in enumerate(sources):
             given = "" if tensors.is_eager(source) else str(getattr(source, "path", None) or source.name).split(":")[0]
-            fallback = f"source {index}" if _DEFAULT_NAME.fullmatch(given) else given
+            fallback = given if not _DEFAULT_NAME.fullmatch(given) else _as_a_read(source) or f"sources[{index}]"
             name = fallback if hasattr(source, "path") else spelled.get(id(source), fallback)
             names.append(f"{name} ({index})" if name in names else name)
         return names
@@ -131,5 +153,6 @@ def read(item: Any) -> Any:
     return item if variable is None else tf.convert_to_tensor(variable)
 
 
-def fetches_of(call: GradientCall) -> Fetches:
-    return Fetches(call.gradients, [read(source) for source in call.sources], [read(target) for target in call.targets])
+def fetches_of(call: GradientCall, with_sources: bool = True) -> Fetches:
+    sources = [read(source) if with_sources else None for source in call.sources]
+    return Fetches(call.gradients, sources, [read(target) for target in call.targets])

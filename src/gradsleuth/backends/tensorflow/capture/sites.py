@@ -15,8 +15,10 @@ from ..compat import autograph
 from ..hooks import keras_hooks
 from ..hooks.events import LayerMade, ModelCompiled
 from ..hooks.patching import Hooks
+from .unreached_code import source_file
 
-_NOT_THE_USERS = (f"{Path(__file__).resolve().parents[3]}{os.sep}", f"{os.path.dirname(os.__file__)}{os.sep}")
+_OURS = f"{Path(__file__).resolve().parents[3]}{os.sep}"
+_NOT_THE_USERS = (_OURS, f"{os.path.dirname(os.__file__)}{os.sep}")
 _INSTALLED_OR_GENERATED = re.compile(r"(site|dist)-packages|/(__autograph_generated_file|tmp)\w{8}\.py$")
 _LAYER_ENTRIES = ("__call__", "build_wrapper", "_maybe_build", "add_weight")
 
@@ -28,7 +30,8 @@ class Sites:
         self._mirror = f"{mirror_root}{os.sep}", mirror_folder
         self._original = original
         self._files: dict[str, str | None] = {}
-        self._kinds: dict[CodeType, int] = {}
+        self._starts: dict[Site, Site] = {}
+        self._kinds: dict[int, tuple[int, CodeType]] = {}
         self._source_maps: dict[str, dict[int, tuple[str, int]]] = {}
         self._layers: dict[int, tuple[Any, Site]] = {}
         self._compiled_at: Site | None = None
@@ -45,6 +48,14 @@ class Sites:
     def at(self, filename: str, line: int) -> Site | None:
         file = self.user_file(filename)
         return Site(file, line) if file else None
+
+    def start_of_statement(self, site: Site | None) -> Site | None:
+        """AutoGraph gives all lines of a statement the number of its first, and Python does not."""
+        if site is not None and site not in self._starts:
+            paths = [path for path, file in list(self._files.items()) if file == site.file]
+            lines = [source_file(path).start_of_statement(site.line) for path in paths]
+            self._starts[site] = Site(site.file, min(lines, default=site.line))
+        return site and self._starts[site]
 
     def is_users(self, filename: str) -> bool:
         return self.user_file(filename) is not None
@@ -117,7 +128,7 @@ class Sites:
 
     def _kind(self, frame: FrameType) -> int:
         code = frame.f_code
-        if code not in self._kinds:
+        if id(code) not in self._kinds:  # Hashing the code itself would read all its constants.
             if self.is_users(code.co_filename):
                 kind = _USER
             elif autograph.is_converted(frame):
@@ -126,12 +137,12 @@ class Sites:
                 kind = _LOSS
             else:
                 kind = _LAYER if code.co_name in _LAYER_ENTRIES and "keras" in code.co_filename else _OTHER
-            self._kinds[code] = kind
-        return self._kinds[code]
+            self._kinds[id(code)] = kind, code  # Held, so that no other code gets its id.
+        return self._kinds[id(code)][0]
 
     def _origin(self, frame: FrameType, line: int) -> tuple[str, int]:
         filename = frame.f_code.co_filename
-        if self._kinds[frame.f_code] == _CONVERTED:
+        if self._kind(frame) == _CONVERTED:
             if not self._source_maps.get(filename):
                 self._source_maps[filename] = autograph.source_map(frame)
             return self._source_maps[filename].get(line, ("", 0))
@@ -139,6 +150,10 @@ class Sites:
 
     def _site(self, frame: FrameType, line: int) -> Site | None:
         return self.at(*self._origin(frame, line))
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OURS)
 
 
 def _stack() -> Iterator[FrameType]:

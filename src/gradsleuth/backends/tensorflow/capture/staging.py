@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from .. import traits
 from ..compat import graphs, tensors
 from ..step import model
 from ..step.model import Node, Value
-from ..step.span import REFUSALS, Span, Unreplayable, custom_backward, execute, is_literal, recorded, span_of
+from ..step.span import REFUSALS, Span, Unreplayable, execute, is_literal, recorded, span_of, with_custom_gradient
 from .request import Fetches, Request
 from .steps import Steps
 
@@ -158,7 +158,7 @@ def _differentiate(span: Span, env: dict[Value, Any], in_session: bool) -> list[
         for node in span.nodes:
             inputs = [known(value) for value in node.inputs]
             env.update(
-                zip(node.outputs, _with_custom_gradient(node, inputs, known) if node.custom else execute(node, inputs))
+                zip(node.outputs, with_custom_gradient(node, inputs, known) if node.custom else execute(node, inputs))
             )
             tape.watch([env[value] for value in node.outputs if value in span.entries])
         targets = [known(value) for value in step.targets]
@@ -188,15 +188,3 @@ def _gradients(
     if in_session:
         return [graphs.graph_jacobian(targets[0], source, api == "batch_jacobian") for source in sources]
     return [getattr(tape, api)(targets[0], source) for source in sources]
-
-
-def _with_custom_gradient(node: Node, inputs: list[Any], known: Callable[[Value], Any]) -> list[Any]:
-    @tf.custom_gradient  # type: ignore[untyped-decorator]
-    def staged(*given: Any) -> Any:
-        def backward(*cotangents: Any) -> list[Any]:
-            dense = [None if cotangent is None else tf.convert_to_tensor(cotangent) for cotangent in cotangents]
-            return custom_backward(node, dense, known, execute)
-
-        return [tf.identity(tensor) for tensor in given[: len(node.outputs)]], backward
-
-    return list(staged(*inputs))

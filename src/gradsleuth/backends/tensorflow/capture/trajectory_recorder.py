@@ -6,20 +6,20 @@ import contextlib
 import threading
 import time
 from dataclasses import dataclass, field
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from ....records import Gradient, LeftOut, Limits, Observation, arrays, digest_of, summary_of
 from ....records.arrays import Array
-from ....records.base import BlobKey, CallId
+from ....records.base import BlobKey, CallId, StepId
 from ....records.journal import Journal
 from ..hooks.events import ListenerFailed, LossScaled
 from ..hooks.patching import Hooks
 from ..step.model import tick
 from ..threads import map_on
-from .late_steps import LateStepMonitor
+from .late_steps import LateStepMonitor, is_bad_loss
 from .phases import Phases
 from .request import Request, Values
 from .step_windows import StepWindows, Turn
@@ -67,13 +67,17 @@ class TrajectoryRecorder:
         self.phases = phases
         self.windows = StepWindows(journal, limits, phases)
         self.count = 0
+        self.watches = limits.watches
+        self.also_observe: set[StepId] = set()  # Of the watched steps.
+        self.takes_a_new_path: Callable[[Request, dict[Any, Array]], bool] = lambda request, fetched: False
+        self.needs_sources: Callable[[], bool] = lambda: False  # At a watched step.
         self._hooks = hooks
         self._loss_scaled = False
         self._stored: set[BlobKey] = set()
         self._bytes_left = limits.max_tensor_bytes
         self._later_bytes_left = limits.later_tensor_bytes
         self._calls_with_values: set[CallId] = set()
-        self._late_steps = LateStepMonitor(hooks, journal) if limits.until_end else None
+        self._late_steps = LateStepMonitor(hooks, journal, limits, phases) if limits.watches else None
         self._lock = threading.RLock()
         self._started = time.perf_counter()
         hooks.listen(LossScaled, self._notice_loss_scaling)
@@ -81,7 +85,12 @@ class TrajectoryRecorder:
     def _notice_loss_scaling(self, _: LossScaled) -> None:
         self._loss_scaled = True
 
+    @property
+    def follows_updates(self) -> bool:
+        return Recording not in self._hooks.muted
+
     def also_wanted(self, request: Request) -> list[Any]:
+        request.in_fit = request.site is not None and request.site == self.phases.running_fit
         return self._hooks.publish(Fetching(request)).tensors
 
     def next_step(self, request: Request) -> Turn | None:
@@ -128,6 +137,7 @@ class TrajectoryRecorder:
             gradients = [Gradient(name, _static_shape(source), _dtype(source), "") for name, source in sources]
             seen = Observation(turn.call, turn.step, request.site, request.call.api, request.executed, gradients)
             seen.digest, seen.built_only = digest_of(type(error).__name__), True
+            seen.count = turn.count
             seen.error, seen.after_leaving, seen.test = summary_of(error), turn.after_leaving, request.test
             self.journal.add(seen)
             self._hooks.publish(Observed(request, seen, Values([], [], []), {}))
@@ -141,6 +151,12 @@ class TrajectoryRecorder:
         fetched: dict[Any, Array] | None = None,
         staged_seconds: float | None = None,
     ) -> None:
+        if self._late_steps:
+            with self._lock:
+                turn.new_path = self.takes_a_new_path(request, fetched or {}) and turn.only_watched
+                is_news = self._late_steps.is_news(turn, values) or f"{turn.call}@{turn.step}" in self.also_observe
+            if turn.only_watched and not is_news:
+                return
         weights = [np.zeros(0) if s is None else arrays.sample(s, arrays.WEIGHT_SAMPLE) for s in values.sources]
         gradients = self._summaries(request, values, weights)
         limit = arrays.sample_limit(len(gradients))
@@ -165,20 +181,22 @@ class TrajectoryRecorder:
             test=request.test,
             plain_graph=request.plain_graph,
             loss=sum(float(np.sum(np.real(t), dtype=np.float64)) for t in targets) if targets else None,
-            bad_loss=any(np.isnan(t).any() or (t.size == 1 and np.isinf(t).all()) for t in targets),
+            bad_loss=is_bad_loss(targets),
+            count=turn.count,
+            loop_start=turn.loop_start,
+            new_path=turn.new_path,
             projections=arrays.projections(present),
         )
         with self._lock:
             if not turn.only_watched:
                 self._hooks.publish(Recording(request, observation, values, fetched or {}))
             observation.time = tick()
-            if (self._late_steps and self._late_steps.is_news(observation)) or not turn.only_watched:
-                self._store_values(observation, [arrays.sample(gradient, limit) for gradient in present], weights)
-                self.journal.add(observation)
-                self.count += 1
+            self._store_values(observation, [arrays.sample(gradient, limit) for gradient in present], weights)
+            self.journal.add(observation)
+            self.count += 1
+        self._hooks.publish(Observed(request, observation, values, fetched or {}))
         if self._late_steps and turn.only_watched:
             self._late_steps.end_if_lost(observation)
-        self._hooks.publish(Observed(request, observation, values, fetched or {}))
 
     @staticmethod
     def _summaries(request: Request, values: Values, weights: list[Array]) -> list[Gradient]:

@@ -1,47 +1,25 @@
-"""Which gradient code a script has yet to reach, going by the names in its text.
+"""The shape of the user's code, for the parts of it that a run did not reach.
 
-It only decides whether a run goes on, and what is listed if it does not. So it errs towards too much.
+Nothing here knows what trains. Code that did not run may do anything, unless it plainly only prints or computes.
 """
 
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
-import re
-from collections import Counter
+import functools
 from typing import Any, Iterable, Iterator, NamedTuple
 
-_ASKS_FOR_A_GRADIENT = re.compile(
-    r"(compute_|get_|value_and_)?gradients?|(batch_)?jacobian|hessians|jvp|\w*minimize\w*|sample_chain"
-    r"|fit(_generator|_surrogate\w*)?|train(_on_batch|_step|_and_evaluate)?"
-)
-_OTHER_LIBRARIES = ("np", "numpy")
-_SPEAK = ("print", "format", "info", "scalar")
-_RUN_A_SESSION = ("run", "eval")
-_CALLED_BY_THE_CLASS = ("__init__", "__call__", "call")
+from ..hooks import loops
+
+_PLAIN_LIBRARIES = ("numpy", "math", "time", "logging", "json", "matplotlib")
+_PLAIN_METHODS = ("numpy", "item", "ravel", "tolist", "result", "format", "append", "pop", "popleft", "mean", "info")
+_PLAIN_BUILTINS = set(vars(builtins)) - {"exec", "eval", "next", "map"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_LOOPS = (ast.For, ast.While, ast.ListComp)
 
 
-class Lines(NamedTuple):
-    filename: str
-    first: int
-    last: int
-
-    def holds(self, filename: str, line: int) -> bool:
-        return filename == self.filename and self.first <= line <= self.last
-
-
-def _lines(filename: str, nodes: Iterable[ast.AST]) -> Lines:
-    parts = [part for node in nodes for part in ast.walk(node) if hasattr(part, "lineno")]
-    return Lines(filename, min(p.lineno for p in parts), max(getattr(p, "end_lineno", p.lineno) for p in parts))
-
-
-def _name(node: ast.AST) -> str:
-    return str(getattr(node, "id", None) or getattr(node, "attr", ""))
-
-
-def _executed(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def executed(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """All that runs with these nodes, which the bodies of the functions that they define do not."""
     pending = list(nodes)
     while pending:
@@ -51,126 +29,119 @@ def _executed(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             pending += ast.iter_child_nodes(node)
 
 
-def _blocks(node: ast.AST) -> Iterator[list[Any]]:
+def blocks(node: ast.AST) -> Iterator[list[Any]]:
     for _, value in ast.iter_fields(node):
         if isinstance(value, list) and value and isinstance(value[0], (ast.stmt, ast.ExceptHandler)):
             yield value
 
 
-class UnreachedCode:
-    def __init__(self, sources: dict[str, str]) -> None:
-        self._trees: dict[str, ast.Module] = {}
-        for filename, text in sources.items():
-            with contextlib.suppress(SyntaxError, ValueError):
-                self._trees[filename] = ast.parse(text)
-        everything = [(filename, node) for filename, tree in self._trees.items() for node in ast.walk(tree)]
-        self._definitions = [(filename, node) for filename, node in everything if isinstance(node, _DEFINITIONS)]
-        self._functions: set[str] = set()  # Those that lead to a gradient.
-        self._aliases: set[str] = set()  # Names that were given something made from one of them.
-        while self._learn_names([node for _, node in everything]):
-            pass
-        stored = Counter(_name(node) for _, node in everything if isinstance(getattr(node, "ctx", None), ast.Store))
-        counters = (node.target for _, node in everything if isinstance(node, (ast.For, ast.AugAssign)))
-        self._varying = {name for name, count in stored.items() if count > 1}
-        self._varying.update(_name(part) for target in counters for part in ast.walk(target))
-        self._varying -= {"", "self"}
-        self._parameters = {node.arg for _, node in everything if isinstance(node, ast.arg)}
+def _last_line(statement: Any) -> int:
+    last = getattr(statement, "end_lineno", None)  # From Python 3.8.
+    return int(last or max(getattr(part, "lineno", 0) for part in ast.walk(statement)))
 
-    def _learn_names(self, nodes: list[ast.AST]) -> bool:
-        before = len(self._functions) + len(self._aliases)
-        for node in nodes:
-            if isinstance(node, _DEFINITIONS) and self._gradient_code(self._body_of(node)):
-                self._functions.add(node.name)
-            elif isinstance(node, ast.alias) and node.asname and node.name in self._functions:
-                self._functions.add(node.asname)
-            elif isinstance(node, ast.Assign) and self._gradient_code([node.value]):
-                self._aliases.update(filter(None, map(_name, node.targets)))
-        return len(self._functions) + len(self._aliases) > before
 
-    @staticmethod
-    def _body_of(definition: Any) -> list[ast.stmt]:
-        if not isinstance(definition, ast.ClassDef):
-            return list(definition.body)
-        methods = (part for part in definition.body if isinstance(part, ast.FunctionDef))
-        return [statement for method in methods if method.name in _CALLED_BY_THE_CLASS for statement in method.body]
+def _holds(statement: Any, line: int) -> bool:
+    return bool(statement.lineno <= line <= _last_line(statement))
 
-    def _gradient_code(self, nodes: Iterable[ast.AST], also_called: Iterable[str] = ()) -> list[int]:
-        """The lines at which these nodes may take a gradient."""
-        called, found = {*self._aliases, *also_called}, []
-        for node in _executed(nodes):
-            if isinstance(node, ast.Call):
-                name, owner = _name(node.func), _name(getattr(node.func, "value", node))
-                if name in called or (_ASKS_FOR_A_GRADIENT.fullmatch(name) and owner not in _OTHER_LIBRARIES):
-                    found.append(node.lineno)
-            elif isinstance(node, (ast.Name, ast.Attribute)) and _name(node) in self._functions:
-                found.append(node.lineno)
-        return sorted(found)
 
-    def after(self, filename: str, line: int, sessions: bool, inclusive: bool = False) -> list[Lines]:
-        """The statements of this line's function that come after it, and may take a gradient."""
-        following: list[ast.stmt] = []
-        parameters: list[str] = []
-        node: Any = self._trees.get(filename)
+def _own_break(node: Any) -> int | None:
+    """The line of a `break` that ends this loop, and that neither shares its line nor lies in a `with` or `try`."""
+    for statement in (statement for block in blocks(node) for statement in block):
+        if isinstance(statement, ast.Break) and statement.lineno > node.lineno:
+            return statement.lineno
+        line = _own_break(statement) if isinstance(statement, ast.If) else None
+        if line:
+            return line
+    return None
+
+
+class LoopLines(NamedTuple):
+    head: int
+    body: int  # Its first line.
+    last: int
+    way_out: int | None  # From this line on, the code goes on as after a `break`.
+    counts: bool  # It goes through a `range`.
+
+
+class SourceFile:
+    def __init__(self, text: str) -> None:
+        self._tree: ast.AST = ast.Pass()
+        with contextlib.suppress(SyntaxError, ValueError):
+            self._tree = ast.parse(text)
+        self.loops_around = functools.lru_cache(maxsize=None)(self._loops_around)
+        self.is_a_bare_call = functools.lru_cache(maxsize=None)(self._is_a_bare_call)
+        self._plain = set(_PLAIN_BUILTINS)
+        for node in ast.walk(self._tree):
+            if isinstance(node, _DEFINITIONS):
+                self._plain.discard(node.name)
+            elif isinstance(node, (ast.Import, ast.ImportFrom)):
+                for alias in node.names:
+                    library = (getattr(node, "module", None) or alias.name).partition(".")[0]
+                    name = alias.asname or alias.name.partition(".")[0]
+                    (self._plain.add if library in _PLAIN_LIBRARIES else self._plain.discard)(name)
+
+    def open_calls(self, nodes: Iterable[ast.AST]) -> list[int]:
+        """The lines at which these nodes call something that may take a gradient."""
+        return sorted(node.lineno for node in executed(nodes) if isinstance(node, ast.Call) and self._is_open(node))
+
+    def _is_open(self, call: ast.Call) -> bool:
+        root = call.func
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        return getattr(root, "id", "") not in self._plain and getattr(call.func, "attr", "") not in _PLAIN_METHODS
+
+    def call_after(self, line: int, inclusive: bool = False) -> int | None:
+        """The first open call in the statements of this line's function that come after it."""
+        following: list[ast.AST] = []
+        node: ast.AST | None = self._tree
         while node is not None:
             if isinstance(node, _DEFINITIONS):
-                following, parameters = [], [part.arg for part in ast.walk(node) if isinstance(part, ast.arg)]
-            inside = [
-                (b, i) for b in _blocks(node) for i, s in enumerate(b) if _lines(filename, [s]).holds(filename, line)
-            ]
-            for block, index in inside[:1]:
-                following = block[index + 1 :] + following
-            following = [node, *following] if inclusive and not inside else following
-            node = inside[0][0][inside[0][1]] if inside else None
-        called = [*parameters, *(self._session_runners() if sessions else ())]
-        lines = (self._gradient_code([statement], called) for statement in following)
-        return [Lines(filename, found[0], found[0]) for found in lines if found]
+                following = []
+            inside = [(block, i) for block in blocks(node) for i, part in enumerate(block) if _holds(part, line)]
+            if not inside:
+                following += [node] if inclusive else []
+                break
+            block, index = inside[0]
+            following, node = block[index + 1 :] + following, block[index]
+        return min(self.open_calls(following), default=None)
 
-    def _session_runners(self) -> set[str]:
-        names, size = set(_RUN_A_SESSION), 0
-        while len(names) > size:
-            size = len(names)
-            names |= {node.name for _, node in self._definitions if self._gradient_code(self._body_of(node), names)}
-        return names
+    def _statements_around(self, line: int) -> list[tuple[Any, list[Any]]]:
+        """Those of this line's function, outermost first, each with the rest of its block."""
+        found: list[tuple[Any, list[Any]]] = []
+        node = self._tree
+        while True:
+            inside = ((part, block[i + 1 :]) for block in blocks(node) for i, part in enumerate(block))
+            statement = next((one for one in inside if _holds(one[0], line)), None)
+            if statement is None:
+                return found
+            node = statement[0]
+            found = [] if isinstance(node, _DEFINITIONS) else [*found, statement]
 
-    def _loop_at(self, filename: str, line: int) -> list[Any]:
-        nodes = ast.walk(self._trees[filename]) if filename in self._trees else ()
-        return [node for node in nodes if isinstance(node, _LOOPS) and node.lineno == line][:1]
+    def _loops_around(self, line: int) -> list[LoopLines]:
+        """Outermost first."""
+        found, after = [], None
+        for node, rest in self._statements_around(line):
+            after = rest[0].lineno if rest else after
+            if isinstance(node, (ast.For, ast.While)):
+                after = after if node.orelse else _own_break(node) or after
+                counts = getattr(getattr(getattr(node, "iter", None), "func", None), "id", "") == "range"
+                found.append(LoopLines(node.lineno, node.body[0].lineno, _last_line(node), after, counts))
+            elif not isinstance(node, ast.If):  # A jump out of a `with` or `try` would skip its end.
+                after = None
+        return found
 
-    def steers(self, filename: str, line: int) -> bool:
-        """Whether the variable of the loop on this line does more than appear in a message."""
-        for loop in (node for node in self._loop_at(filename, line) if isinstance(node, ast.For)):
-            names, body = set(map(_name, ast.walk(loop.target))) - {""}, list(_executed(loop.body))
-            messages = (n for n in body if isinstance(n, ast.JoinedStr) or _name(getattr(n, "func", loop)) in _SPEAK)
-            spoken = {part for message in messages for part in ast.walk(message)}
-            return any(isinstance(node, ast.Name) and node.id in names and node not in spoken for node in body)
-        return False
+    def start_of_statement(self, line: int) -> int:
+        return next((int(node.lineno) for node, _ in self._statements_around(line)[-1:]), line)
 
-    def branches(self, filename: str, line: int, sessions: bool) -> list[Lines]:
-        """The gradient code of the loop on this line that only some of its turns reach."""
-        called = self._session_runners() if sessions else set()
-        pending: list[tuple[str, list[Any]]] = [(filename, self._loop_at(filename, line))]
-        followed: set[str] = set()
-        found = []
-        while pending:
-            file, nodes = pending.pop()
-            names = {_name(node) for node in _executed(nodes)} & (self._functions | called) - followed
-            followed |= names
-            pending += [(f, self._body_of(node)) for f, node in self._definitions if node.name in names]
-            for block in self._conditional_blocks(nodes):
-                if self._gradient_code(block, called):
-                    found.append(_lines(file, block))
-        return sorted(found)
+    def _is_a_bare_call(self, line: int) -> bool:
+        return any(loops.is_a_bare_call(node) for node, _ in self._statements_around(line)[-1:])
 
-    def _conditional_blocks(self, nodes: list[Any]) -> Iterator[list[ast.stmt]]:
-        for block in [nodes, *(block for node in _executed(nodes) for block in _blocks(node))]:
-            for index, statement in enumerate(block):
-                if isinstance(statement, ast.If) and self._may_change(statement.test):
-                    skips_the_rest = isinstance(statement.body[-1], (ast.Continue, ast.Return))
-                    yield from (statement.body, statement.orelse, block[index + 1 :] if skips_the_rest else [])
+    def loop_variables(self, line: int) -> set[str]:
+        targets = (node.target for node in ast.walk(self._tree) if isinstance(node, ast.For) and node.lineno == line)
+        return {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
 
-    def _may_change(self, test: ast.expr) -> bool:
-        """An option, such as `args.penalty` or `self.penalty`, does not."""
-        parts = list(ast.walk(test))
-        owners = {node.value for node in parts if isinstance(node, ast.Attribute)}
-        given = any(isinstance(node, ast.Name) and node.id in self._parameters and node not in owners for node in parts)
-        return given or any(isinstance(node, ast.Call) or _name(node) in self._varying for node in parts)
+
+@functools.lru_cache(maxsize=None)
+def source_file(filename: str) -> SourceFile:
+    """One of the user's."""
+    return SourceFile(loops.sources.get(filename, ""))

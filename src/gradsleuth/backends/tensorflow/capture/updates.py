@@ -78,6 +78,8 @@ class UpdateRecorder:
         self._scaled = True
 
     def _gradient_call(self, call: GradientCall) -> Iterator[None]:
+        if not self._trajectory.follows_updates:
+            return
         with tensors.our_work():
             sources = set(self._weights.all_of(call.sources))
             used = self._weights.all_of(call.watched_variables) if call.tape else self.used_in_graph(call)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ....records import arrays, store
 from ....records.experiments import WeightOverride
 from ....records.trajectory import Weight
-from ..compat import tensors
+from ..compat import holders, tensors
 from ..hooks.events import CompiledCall, SessionRun, TapeClosed, TapeOpened
 from ..hooks.patching import Hooks
 from ..hooks.training_events import VariableMade
@@ -63,7 +63,13 @@ class WeightOverrides:
         self._begin()
         yield
 
+    def is_a_replica_copy(self, weight: Weight) -> bool:
+        variable = self._weights.variable(weight)
+        return holders.whole(variable) is not variable
+
     def _begin(self) -> None:
+        # A mirrored variable is made after its copies, and would otherwise get its number only at its first gradient.
+        self._weights.all_of([self._weights.variable(w) for w in self._weights.known if self.is_a_replica_copy(w)])
         if not self._tapes:
             self.forward_pass += 1
             self._hooks.publish(ForwardPassBegins())

@@ -86,6 +86,7 @@ class Weights:
                 self._by_op[variable.op] = weight
         weight.name, weight.trainable = getattr(item, "path", weight.name), bool(item.trainable)
         weight.constrained |= getattr(item, "constraint", None) is not None
+        weight.constrained |= bool(getattr(item, "overwrite_with_gradient", False))  # As the scales of float8 are.
         return weight
 
     def all_of(self, items: Iterable[Any]) -> list[Weight]:
@@ -134,7 +135,8 @@ class Weights:
         with tensors.our_work():
             if tensors.is_eager(tensors.handle_of(variable)):
                 with tensors.eagerly():
-                    variable.assign(value)
+                    for copy in getattr(variable, "_values", [variable]):  # A replica may not assign to all at once.
+                        copy.assign(value)
             elif self._session:
                 self._session.run_now(variable.initializer, {variable.initializer.inputs[1]: value})
         self.last[weight] = self.sample(value)
@@ -168,7 +170,9 @@ class Weights:
     def _written(self, event: VariableWritten) -> None:
         weight = self.of(event.variable) if event.variable.trainable else None
         if weight and weight in self.last:
-            weight.written_at, weight.unread = weight.written_at or self._sites.innermost(), True
+            site = self._sites.innermost()
+            weight.written_at, weight.unread = weight.written_at or site, True
+            weight.written_twice |= site != weight.written_at
 
     def _read(self, event: VariableRead) -> None:
         weight = self._by_id.get(id(event.variable))

@@ -13,6 +13,7 @@ from tensorflow.python.ops import resource_variable_ops
 
 from ....records import summary_of_devices
 from ....records.arrays import Array
+from .. import traits
 from . import switches, tensors
 
 OUR_SCOPE = "gradsleuth"  # The name scope of an identity that we put into a graph.
@@ -34,7 +35,8 @@ def compile_program(mode: str, body: Callable[..., list[Any]], examples: list[An
         )
 
         def call(arguments: list[Any]) -> tuple[list[Array], str]:
-            outputs = function(*arguments)
+            # A traced run has every function run op by op, but a concrete one stays compiled.
+            outputs = function.get_concrete_function(*arguments)(*arguments)
             devices = {tensors.device_of(output) for output in outputs}
             return [tensors.to_numpy(output) for output in outputs], summary_of_devices(devices)
 
@@ -52,18 +54,22 @@ def compile_program(mode: str, body: Callable[..., list[Any]], examples: list[An
     return run
 
 
-def op_types(graph: Any) -> set[str]:
-    """Also those in the functions that it calls."""
-    inner = (node.op for function in graph._functions.values() for node in _definition(function).node_def)
-    return {*inner, *(op.type for op in graph.get_operations() if not _only_orders(op))}
+def op_types_behind(graph: Any, results: list[Any]) -> set[str]:
+    """Of the ops whose values go into these tensors, which an assertion's do not. With any call, of all functions."""
+    found: set[Any] = set()
+    pending = [tensor.op for tensor in results if tensors.tf_variable(tensor) is None and not tensors.is_eager(tensor)]
+    while pending:
+        op = pending.pop()
+        if op not in found:
+            found.add(op)
+            pending += [tensor.op for tensor in op.inputs]
+    types = {op.type for op in found}
+    functions = graph._functions.values() if any(op in traits.RUN_FUNCTIONS for op in types) else ()
+    return types.union(node.op for function in functions for node in _definition(function).node_def)
 
 
 def _definition(function: Any) -> Any:
     return getattr(function, "cached_definition", None) or function.definition
-
-
-def _only_orders(op: Any) -> bool:
-    return bool(op.type == "IdentityN" and ("_gradient_op_type" not in op.node_def.attr or OUR_SCOPE in op.name))
 
 
 def side_variable(shape: list[int], dtype: Any) -> Any:

@@ -12,7 +12,8 @@ from typing import Any, Iterator
 import numpy as np
 import tensorflow as tf
 
-from ....records import arrays
+from .... import thresholds
+from ....records import Site, arrays
 from ....records.evidence import Evidence
 from .. import traits
 from ..step import model
@@ -33,6 +34,10 @@ class WrongInput:
     sources: list[str]  # Those that the input is computed from.
     as_called: bool  # Otherwise only another upstream shows it.
 
+    @property
+    def function(self) -> Site | None:
+        return self.node.custom.defined_at if self.node.custom else None
+
 
 def check(span: Span, random: np.random.RandomState) -> list[WrongInput]:
     by_line: dict[object, list[Node]] = {}
@@ -44,6 +49,26 @@ def check(span: Span, random: np.random.RandomState) -> list[WrongInput]:
         for index in sorted(random.permutation(len(nodes))[:_USES_PER_LINE]):
             found += _wrong_inputs(span, nodes[index], random)
     return found
+
+
+def not_made_up_for(oracle: Oracle, random: np.random.RandomState) -> set[Site | None]:
+    """The functions whose error reaches the step's gradient, by where they are defined.
+
+    That the whole step agrees does not clear them: their share of its slope may be tiny, or the direction unlucky.
+    An error is harmless only if no move of the sources shows it, or if another custom gradient cancels it.
+    """
+    functions: set[Site | None] = set()
+    for _ in range(narrowing.DIRECTIONS):
+        oracle.turn(random)
+        oracle.verdict()  # It settles the size of the differences' step.
+        suspects = narrowing.Narrowing(oracle).suspects(however_small=True)
+        errors = [(one.node.custom.defined_at, one.residual) for one in suspects if one.node.custom]
+        left_over = abs(sum(error for _, error in errors))
+        for function in {function for function, _ in errors}:
+            largest = max(abs(error) for other, error in errors if other == function)
+            if left_over > thresholds.NOTABLE_SHARE * largest:
+                functions.add(function)
+    return functions
 
 
 def _wrong_inputs(span: Span, node: Node, random: np.random.RandomState) -> Iterator[WrongInput]:

@@ -12,7 +12,6 @@ from ..compat import op_calls, tensors
 from ..step import model
 from ..step.model import Escape, Node, Source, Step, Value
 
-_CONSTRUCTORS = ("__init__", "build")  # What they compute once has to move out of them.
 _SUSPECT_LINES = 4
 
 
@@ -48,15 +47,6 @@ def _history(step: Step, source: Source, values: list[Value]) -> list[Node]:
 
 def _found(cause: str, detail: str, site: Site | None, op: str | None = None) -> Evidence:
     return Evidence("none_gradient", cause, detail, op=op, site=site)
-
-
-def _statement(step: Step, node: Node) -> Site | None:
-    """The line that set the op going, as seen from the tape's block: `model(x)`, not a layer's definition."""
-    opener = step.tape and step.tape.opener
-    if not node.callers or any(caller.code.co_name.endswith(_CONSTRUCTORS) for caller in node.callers):
-        return node.site
-    caller = next((c for c in node.callers if opener and c.code is opener.code), node.callers[0])
-    return Site(caller.site.file, caller.site.line, node.site.layer if node.site else None)
 
 
 def _integer_source(source: Source) -> Evidence | None:
@@ -111,7 +101,7 @@ def _how_it_cuts(step: Step, source: Source, node: Node, fed: list[int]) -> Evid
     if node.op in traits.COPIES and node.inputs[0] is source.value and source.is_variable and step.tape is None:
         return None
     if step.tape and step.tape.before_reset in node.tapes:
-        detail = "This drops all that the tape has recorded, and the only path from the source was among it."
+        detail = "This clears the tape, and with it the only recorded path from the source to the target."
         cut = _found("tape_reset", detail, step.tape.reset_at)
         cut.related = [node.site] if node.site else []
         return cut
@@ -121,9 +111,9 @@ def _how_it_cuts(step: Step, source: Source, node: Node, fed: list[int]) -> Evid
             if step.tape and node.time < step.tape.opened
             else "while the tape was not recording"
         )
-        work = "This gradient was taken" if node.forward else "This work was done"
-        detail = f"{work} {when}, so the tape cannot trace it back."
-        cut = _found("outside_tape", detail, _statement(step, node), node.op)
+        work = "This gradient was taken" if node.forward else "This op ran"
+        detail = f"{work} {when}, so the tape has no record of it."
+        cut = _found("outside_tape", detail, step.statement_of(node), node.op)
         cut.related = [site for site in (step.tape and step.tape.site, node.site) if site and site != cut.site]
         return cut
     if source.value in node.inputs and node.time < (source.watched_since or 0):
@@ -234,12 +224,15 @@ def _beside_the_path(step: Step, source: Source, history: list[Node]) -> Evidenc
     if parent is None or parent not in used:
         return None
     what = (
-        "a separate read of a value" if maker.op in traits.COPIES else f"a new tensor, made by {maker.op} from a value"
+        "a second read of the value, which is a new tensor"
+        if maker.op in traits.COPIES
+        else f"a new tensor that {maker.op} makes here"
     )
     cut = _found(
         "separate_read",
-        f"The source is {what} that the target uses. The target never passes through it.",
-        _statement(step, maker) if maker.site and maker.site.layer else maker.site,
+        f"The gradient is taken with respect to {what}. The target was computed from the same value, "
+        "but not from this tensor, so the gradient is None.",
+        step.statement_of(maker) if maker.site and maker.site.layer else maker.site,
         maker.op,
     )
     cut.path = model.around(maker, [])
@@ -255,7 +248,7 @@ def _converted_again(step: Step, source: Source, history: list[Node]) -> Evidenc
         arrays = (value.array() for value in node.inputs if value.node is None and value.shape == numbers.shape)
         if any(array is not None and np.array_equal(array.astype(numbers.dtype), numbers) for array in arrays):
             detail = "The target is computed from another tensor with the same numbers, not from the source itself."
-            cut = _found("separate_read", detail, _statement(step, node), node.op)
+            cut = _found("separate_read", detail, step.statement_of(node), node.op)
             cut.related = [source.value.site] if source.value.site else []
             return cut
     return None
@@ -263,7 +256,7 @@ def _converted_again(step: Step, source: Source, history: list[Node]) -> Evidenc
 
 def _unused(step: Step, source: Source, history: list[Node]) -> Evidence:
     if step.tape is None and source.is_variable and not any(map(_reads_a_variable, history)):
-        detail = "The target is computed from constants and fed values alone. What a session returns is a constant."
+        detail = "The target is computed from constants and fed values alone. A value from `session.run` is a constant."
         return _found("unused", detail, step.targets[0].site or step.site)
     if not step.gradients and step.tape and not any(step.tape in target.tapes for target in step.targets):
         maker = step.targets[0].node

@@ -15,6 +15,7 @@ from .. import traits
 from ..compat.tensors import to_numpy
 from ..step import model
 from ..step.model import Node, Source, Value
+from . import constant_inputs
 from .replay import Replay, inner, rms
 
 _FLAT_BECAUSE = ((traits.SQUASHES, "saturation"), (traits.RECTIFIERS, "dead_units"), (traits.RAMPS, "clip"))
@@ -180,13 +181,16 @@ def _blocked(analysis: _Analysis, sources: list[Source]) -> tuple[str, Node, str
     ]
     for node, index, given in flat:
         if not analysis.routes(node) and analysis.could_gain(node, index, given):
+            wiped = constant_inputs.explain(node.inputs[index], replay.span)
+            if wiped:
+                return ("constant_input", *wiped)
             inputs = _range(replay, node.inputs[index])
             if node.op == "Softmax" and node.outputs[0].shape and node.outputs[0].shape[-1] == 1:
                 return "constant", node, "Softmax over a single unit is always 1, whatever its input."
             if node.op == "Prod" and np.all(to_numpy(replay.known(node.inputs[index]))):
-                return "underflow", node, f"The product of so many small factors ({inputs}) leaves no slope."
+                return "underflow", node, f"The product of so many small factors ({inputs}) underflows to zero."
             cause = next((why for ops, why in _FLAT_BECAUSE if node.op in ops), "flat_op")
-            return cause, node, f"{node.op} is flat for all of its inputs ({inputs}), so it passes nothing back."
+            return cause, node, f"{node.op} is flat for all of its inputs ({inputs}), so its gradient is zero."
     if flat:
         return None
     reached = analysis.downstream(sources)
@@ -210,7 +214,7 @@ def _blocked(analysis: _Analysis, sources: list[Source]) -> tuple[str, Node, str
                     f"Both sides of this {node.op} get their gradient from the other, and they are zero.",
                 )
             if other not in reached and analysis.all_dead:
-                return "zero_factor", node, f"{node.op} multiplies the signal by a value that is exactly zero."
+                return "zero_factor", node, f"{node.op} multiplies the gradient by a value that is exactly zero."
     return _vanished(analysis, sources)
 
 
@@ -265,7 +269,7 @@ def _vanished(analysis: _Analysis, sources: list[Source]) -> tuple[str, Node, st
         return None
     worst = min(passed, key=lambda node: passed[node])
     detail = (
-        f"The signal shrinks at each of {len(passed)} squashing ops, "
+        f"The gradient shrinks at each of {len(passed)} saturating ops, "
         f"most at this {worst.op} (to {passed[worst]:.2g} of its size)."
     )
     return "vanishing", worst, detail

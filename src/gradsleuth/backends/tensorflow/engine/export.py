@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....records import arrays
-from ....records.evidence import Evidence, Tensor, Trace
+from ....records import Site, arrays
+from ....records.evidence import Evidence, LineSamples, Tensor, Trace
 from .. import traits
 from ..compat import tensors
 from ..step import model
@@ -49,6 +49,16 @@ def trace_of(step: Step, digest: str, with_history: bool = False, with_digests: 
         trace.reads.append([numbers[value] for value in reads if value in numbers])
         trace.gradients.append(add(source.gradient, None) if source.gradient else None)
     return trace
+
+
+def line_samples(step: Step) -> LineSamples:
+    last: dict[Site, Value] = {}
+    for node in model.ancestors(step.targets, since=step.since):
+        for value in node.outputs[:1]:
+            if node.site and not node.forward and value.is_float and value.tensor is not None:
+                last[Site(node.site.file, node.site.line)] = value
+    shapes = [model.shape_text(value.shape or ()) for value in last.values()]
+    return LineSamples(list(last), shapes, arrays.encode([arrays.small_sample(v.array()) for v in last.values()]))
 
 
 def _origin(value: Value) -> str:
@@ -117,7 +127,7 @@ def _ways_to_vary(node: Node) -> list[Evidence]:
                     varying(
                         "input_pipeline",
                         f"Parallel calls of this tf.data stage race for the state of one {part.op}, "
-                        "so which example gets which draw varies.",
+                        "so which example gets which random number varies.",
                         part,
                     )
                 )

@@ -214,6 +214,6 @@ def weigh_broadcasts(span: Span, broadcasts: list[Evidence]) -> None:
         if sides and np.var(sides[1]) and sides[0].shape != sides[1].shape and not evidence.facts:
             evidence.facts = {"likely_cause": True}
             evidence.detail += (
-                f" Each output is held against all targets, so the best output is their mean, {sides[1].mean():.3g}, "
+                f" Each output is compared with all targets, so the best output is their mean, {sides[1].mean():.3g}, "
                 f"for every input, and the mean squared error cannot fall below {np.var(sides[1]):.3g}."
             )

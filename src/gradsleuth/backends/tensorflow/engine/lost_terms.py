@@ -64,7 +64,8 @@ def find(whole: Span) -> list[Evidence]:
 
     def work_behind(value: Value) -> list[Node]:
         nodes = (node for node in _history(step, [value]) if node not in differentiated)
-        return [node for node in nodes if node.op not in traits.COPIES and any(v in dependent for v in node.inputs)]
+        working = (node for node in nodes if node.op not in traits.COPIES and node.op not in traits.STOPS)
+        return [node for node in working if any(v in dependent for v in node.inputs)]
 
     terms = [value for value, role in role_of.items() if role == TERM]
     meant = {node for value, role in role_of.items() if terms and role in DELIBERATE for node in work_behind(value)}
@@ -101,13 +102,13 @@ def _evidence(span: Span, term: Value, work: list[Node], sources: list[str]) -> 
     step = span.step
     node, how = _why(step, work)
     detail = f"This term of the target is computed from the source {how}, so it adds nothing to the gradient."
-    evidence = Evidence("wrong_gradient", "lost_term", detail, step.id, node.op, node.site, sources)
+    site = node.site if step.recorded(node) else step.statement_of(node)
+    evidence = Evidence("wrong_gradient", "lost_term", detail, step.id, node.op, site, sources)
     # A term that only a comparison decides may mark the edge of a domain, as a uniform prior does.
     evidence.meant = _compares(node)
     joins = [part.site for part in span.nodes if term in part.inputs]
-    evidence.related = [
-        s for s in dict.fromkeys([*joins, step.tape.site if step.tape else None]) if s and s != node.site
-    ]
+    others = [*joins, step.tape.site if step.tape else None, node.site]
+    evidence.related = [other for other in dict.fromkeys(others) if other and other != site]
     values = term.array()
     evidence.facts = {
         "blame": "script",

@@ -22,7 +22,7 @@ from .oracle import EPSILON, Oracle, listed
 from .replay import inner
 
 _TRIED = 200
-_DIRECTIONS = 3
+DIRECTIONS = 3
 _SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 
 
@@ -68,8 +68,10 @@ class Narrowing:
         tangent = self._tangents.get(value)
         return tangent if source is None or tangent is None else tangent - self._oracle.direction[source]
 
-    def suspects(self) -> list[Suspect]:
+    def suspects(self, however_small: bool = False) -> list[Suspect]:
+        """With `however_small`, also those whose error is lost in the slope of the whole step."""
         found = []
+        floor = 0.0 if however_small else self._oracle.tolerance * self._oracle.scale
 
         def visit(node: Node, cotangents: list[Any], results: list[Any]) -> None:
             if node in self._replay.span.surrogates:
@@ -83,9 +85,7 @@ class Narrowing:
             self.rounding += rounding + min(abs(residual), self._coarse_rounding(node, levels))
             exact = max(thresholds.SUSPECT_RESIDUAL, self._oracle.tolerance)
             share = thresholds.COARSE_SUSPECT_RESIDUAL if node in self._replay.coarse else exact
-            if abs(residual) > max(
-                share * max(_length(out), _length(into)), rounding, self._oracle.tolerance * self._oracle.scale
-            ):
+            if abs(residual) > max(share * max(_length(out), _length(into)), rounding, floor):
                 found.append(Suspect(node, residual, cotangents, results))
 
         self._replay.backward(self._oracle.upstreams, visit=visit)
@@ -152,7 +152,7 @@ class Narrowing:
 
 def examine(oracle: Oracle, random: np.random.RandomState) -> tuple[str, tuple[Evidence, Suspect] | None]:
     """The oracle's result, and the op to blame. Along an unlucky direction an op's errors nearly cancel."""
-    for _ in range(_DIRECTIONS):
+    for attempt in range(DIRECTIONS):
         verdict = oracle.verdict()
         if verdict == "agrees":
             return verdict, None
@@ -161,7 +161,8 @@ def examine(oracle: Oracle, random: np.random.RandomState) -> tuple[str, tuple[E
         if found or verdict == "kink":
             return "disagrees" if found else verdict, found
         # At a converged loss the gradient is a tiny remainder of large terms, even in float64.
-        if abs(oracle.slope.central - oracle.autodiff) <= narrowing.rounding:
+        # The first direction alone does not show that, as a real error is that small along about one in a hundred.
+        if attempt and abs(oracle.slope.central - oracle.autodiff) <= narrowing.rounding:
             return "agrees", None
         oracle.turn(random)
     return verdict, None
@@ -198,7 +199,7 @@ def _evidence(oracle: Oracle, culprit: Suspect, singular: bool, smooth: bool) ->
     elif node.custom:
         users = node.custom.defined_at is not None
         cause, blame, op = "custom_gradient", "script" if users else "library", node.custom.name
-        detail = f"The custom gradient of {op} disagrees with float64 differences of its forward pass."
+        detail = f"The custom gradient of {op} disagrees with finite differences of its forward pass."
         steps = (
             model.ancestors([v for v in node.backward.results if v], since=node.backward.start) if node.backward else []
         )
@@ -215,7 +216,7 @@ def _evidence(oracle: Oracle, culprit: Suspect, singular: bool, smooth: bool) ->
         cause, blame, op = "singular_point", "script", node.op
         detail = (
             f"The target is smooth here, but {op} is not, "
-            "and TensorFlow's choice of gradient for it loses part of the slope."
+            "and TensorFlow's choice of gradient for it loses part of the derivative."
         )
     else:
         cause, blame, op = "op_gradient", "tensorflow", culprit.node.op
@@ -223,7 +224,7 @@ def _evidence(oracle: Oracle, culprit: Suspect, singular: bool, smooth: bool) ->
         detail = (
             f"TensorFlow has no gradient for {op}, although its output does change."
             if silent
-            else f"TensorFlow's gradient of {op} disagrees with float64 differences at these inputs."
+            else f"TensorFlow's gradient of {op} disagrees with finite differences at these inputs."
         )
     if node is not culprit.node:
         detail += f" It is part of the first derivative of {node.op}, so only higher ones are wrong."

@@ -18,9 +18,34 @@ _WORDS = {"nan": "NaN", "inf": "Inf"}
 
 def explain(step: Step) -> tuple[Evidence, Node | None] | None:
     """The evidence, and the op that made the first bad value."""
-    start = next((value for value in step.gradients if value.bad == "nan"), None)
-    start = start or next((value for value in [*step.gradients, *step.targets] if value.bad), None)
+    start = _worst_result(step)
     return _explain_from(start, step) if start else None
+
+
+def explain_value(value: Value, step: Step) -> Evidence:
+    return _explain_from(value, step)[0]
+
+
+def bad_input(step: Step) -> Value | None:
+    """The earliest bad value behind the step's results, unless it is a variable's."""
+    start = _worst_result(step)
+    value = _trail_from(start)[-1][0] if start else None
+    return None if value and value.node and value.node.op == traits.READ else value
+
+
+def _worst_result(step: Step) -> Value | None:
+    start = next((value for value in step.gradients if value.bad == "nan"), None)
+    return start or next((value for value in [*step.gradients, *step.targets] if value.bad), None)
+
+
+def _trail_from(start: Value) -> list[tuple[Value, Array]]:
+    trail = [(start, _bad_entries(start))]
+    while len(trail) < 1_000_000:
+        earlier = _earlier(*trail[-1])
+        if earlier is None:
+            break
+        trail.append(earlier)
+    return trail
 
 
 def explain_write(step: Step) -> Evidence | None:
@@ -38,14 +63,8 @@ def explain_write(step: Step) -> Evidence | None:
 
 
 def _explain_from(start: Value, step: Step) -> tuple[Evidence, Node | None]:
-    value, wanted = start, _bad_entries(start)
-    trail: list[tuple[Value, Array]] = []
-    while True:
-        trail.append((value, wanted))
-        earlier = _earlier(value, wanted)
-        if earlier is None or len(trail) > 1_000_000:
-            break
-        value, wanted = earlier
+    trail = _trail_from(start)
+    value, wanted = trail[-1]
     turned = [(v, w) for v, w in trail if v.bad == "nan" and v.node]
     if value.node is None and value.bad == "inf" and turned and not _is_data(value):
         value, wanted = turned[-1]  # An infinite constant is a mask. The fault is the op that made a NaN of it.
@@ -146,7 +165,8 @@ def _from_op(value: Value, wanted: Array | None, step: Step) -> Evidence:
         detail += " tf.where hides that entry from the value, but its gradient is 0 times Inf."
         cause = "masked_branch"
     else:
-        cause = "overflow" if overflow else "infinite_slope" if node.forward else "domain"
+        only_backward = node.forward and not any(output.bad == "nan" for output in origin.outputs)
+        cause = "overflow" if overflow else "infinite_slope" if only_backward else "domain"
     evidence = Evidence("non_finite", cause, detail, op=origin.op, site=node.site or origin.site)
     evidence.facts = {
         "inputs": operands,

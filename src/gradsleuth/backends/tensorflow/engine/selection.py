@@ -22,6 +22,7 @@ class Selection:
         self._paths: dict[str, set[frozenset[object]]] = {}
         self._work: dict[str, float] = {}
         self._room = _OPS_KEPT
+        self._has_custom_gradients = False  # Of the user's, which are tried at every step. Swish has TensorFlow's.
 
     def keeps(self, span: Span) -> bool:
         """Whether a step's trace is among the first few, which are stored."""
@@ -37,6 +38,7 @@ class Selection:
         self._work[call] = len(span.nodes) + entries / thresholds.ENTRIES_PER_OP
         if span.hides_ops:  # It could not be unrolled, and trying again would be no cheaper.
             self._work[call] = thresholds.WORK_PER_CALL
+        self._has_custom_gradients |= any(node.custom and node.custom.defined_at for node in span.nodes)
         known = self._paths.setdefault(call, set())
         new = path not in known
         known.add(path)
@@ -45,7 +47,8 @@ class Selection:
     def skims(self, step: int, steps: int) -> bool:
         """Whether a model is too large to trace at every step, and this step is not among the few."""
         work = sum(self._work.values())
-        return work > thresholds.WORK_TO_SKIM and step % math.ceil(work * steps / thresholds.WORK_PER_CALL) != 0
+        is_large = work > thresholds.WORK_TO_SKIM and not self._has_custom_gradients
+        return is_large and step % math.ceil(work * steps / thresholds.WORK_PER_CALL) != 0
 
     def can_afford(self, call: str, step: int, steps: int) -> bool:
         """Going by the size of the call's latest span. The steps are spread evenly."""

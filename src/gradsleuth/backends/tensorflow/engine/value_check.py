@@ -8,7 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from .... import thresholds
-from ....records import arrays
+from ....records import Site, arrays
 from ....records.evidence import DELIBERATE, Evidence, ValueCheck
 from .. import traits
 from ..compat.tensors import to_numpy
@@ -53,12 +53,15 @@ def check(
         if not found and span.step.tangents and not _forward_mode_agrees(judge):
             result.result = "unsettled"
     except Unreplayable as error:
-        yield ValueCheck("unchecked", str(error), evidence=_with_inputs(None, wrong, False) + lost)
+        yield ValueCheck("unchecked", str(error), evidence=_with_inputs(None, wrong, set()) + lost)
         return
     result.differences = judge.slope.central if np.isfinite(judge.slope.central) else None
     result.precision = oracle.precision(span, judge.gradients)
     result.surrogates = [node.link() for node in span.surrogates]
-    result.evidence = _with_inputs((found[0], found[1].node) if found else None, wrong, verdict == "agrees") + lost
+    harmless: set[Site | None] = set()
+    if verdict == "agrees" and any(one.as_called for one in wrong):
+        harmless = {one.function for one in wrong} - custom_gradients.not_made_up_for(judge, random)
+    result.evidence = _with_inputs((found[0], found[1].node) if found else None, wrong, harmless) + lost
     yield result
     if found and found[0].cause == "op_gradient":
         found[0].reproducer = reproducer.for_wrong_gradient(found[1].node)
@@ -82,23 +85,23 @@ def _without_deliberate_numpy(span: Span) -> Span:
 
 
 def _with_inputs(
-    blamed: tuple[Evidence, Node] | None, wrong: list[custom_gradients.WrongInput], step_agrees: bool
+    blamed: tuple[Evidence, Node] | None, wrong: list[custom_gradients.WrongInput], harmless: set[Site | None]
 ) -> list[Evidence]:
     """One piece of evidence for each function, which names its wrong inputs."""
     by_function = {blamed[1].custom.defined_at if blamed[1].custom else None: blamed[0]} if blamed else {}
-    inputs: dict[object, list[custom_gradients.WrongInput]] = {}
+    inputs: dict[Site | None, list[custom_gradients.WrongInput]] = {}
     for one in wrong:
-        inputs.setdefault(one.node.custom and one.node.custom.defined_at, []).append(one)
+        inputs.setdefault(one.function, []).append(one)
     for function, faults in inputs.items():
-        evidence = by_function.setdefault(function, faults[0].evidence)  # type: ignore[arg-type]
+        evidence = by_function.setdefault(function, faults[0].evidence)
         names = list(dict.fromkeys(one.name for one in faults))
         evidence.facts["inputs"] = names
         evidence.sources = list(dict.fromkeys(name for one in faults for name in one.sources)) or evidence.sources
         evidence.detail += f" It is wrong for {' and '.join(f'`{name}`' for name in names)}."
         if not any(one.as_called for one in faults):
             evidence.cause = "custom_upstream"
-            evidence.detail += " This call's upstream hides that, and a random one shows it."
-        elif step_agrees:
+            evidence.detail += " This call's upstream gradient hides that, and a random one shows it."
+        elif function in harmless:
             evidence.meant = True
             evidence.detail += " The gradient of the whole step is right, so another op makes up for it."
     return list(by_function.values())

@@ -16,6 +16,7 @@ from ....records.experiments import (
     Failed,
     FindCuts,
     FindFailure,
+    FindNonFinite,
     Inspect,
     Launch,
     Nudge,
@@ -24,6 +25,7 @@ from ....records.experiments import (
 from ....records.journal import Journal
 from .. import watch
 from ..capture import draws, graph_import
+from ..capture.lineage_recorder import LineageRecorder
 from ..capture.op_recorder import Escaped
 from ..capture.sites import Sites
 from ..capture.trajectory_recorder import Fetching, Observed
@@ -34,7 +36,9 @@ from ..hooks.events import RunEnding
 from ..hooks.patching import Hooks
 from ..step.model import Tape
 from ..step.span import Unreplayable
-from .searches import Scene, carry_out, tracing_for
+from .approach import Approach, LateNaN
+from .bad_data import BadData
+from .searches import Memory, Scene, carry_out, tracing_for
 from .skimming import Skimmer
 
 
@@ -50,22 +54,52 @@ class Examiner:
         self._selection = Selection()
         self._awaiting: Scene | None = None  # A step whose update is still to come.
         tracing = tracing_for(examine.search)
-        inspect = examine.search if isinstance(examine.search, Inspect) and not examine.compiled else Inspect()
-        self._skimmer = skimmer = Skimmer(hooks, self._selection, examine.at, inspect.routine, inspect.steps)
-        self._steps = watch.trace(hooks, journal, sites, launch, tracing, examine.compiled, lambda: skimmer.op_by_op)
+        inspect = examine.search if isinstance(examine.search, Inspect) else Inspect()
+        self._skimmer = Skimmer(self._selection, examine.at, inspect.routine, inspect.steps)
+        if not examine.compiled:
+            self._skimmer.follow_calls(hooks)
+        self._compiled = examine.compiled
+        self._approach = Approach(hooks, {} if examine.compiled else examine.counts, lambda: trajectory.phases.count)
+        self._steps, trajectory = watch.trace(
+            hooks,
+            journal,
+            sites,
+            launch,
+            tracing,
+            examine.compiled,
+            lambda: self._op_by_op,
+            lambda: self._approach.is_near,
+        )
+        trajectory.also_observe.update(examine.at)
+        self._late_nan = LateNaN(hooks, journal, examine) if launch.limits.watches else None
+        self._bad_data = (
+            BadData(hooks, sites, self._steps.recorder) if isinstance(self._search, FindNonFinite) else None
+        )
         self._draws = draws.follow(hooks, sites) if tracing.digests else []
+        self._lineage = LineageRecorder(hooks, sites) if tracing.lineage else None
+        self._memory = Memory(self._lineage.lineage) if self._lineage else Memory()
         hooks.listen(Fetching, self._fetching)
         hooks.listen(Observed, self._observed)
         hooks.listen(RunEnding, lambda _: self._examine_the_update())
         if examine.nudge:
             _apply(examine.nudge, hooks)
 
+    @property
+    def _op_by_op(self) -> bool:
+        return self._skimmer.op_by_op and self._approach.is_near
+
     def _fetching(self, event: Fetching) -> None:
-        if self._needs_values and self._skimmer.op_by_op and key_of(event.request.key) in self._calls:
+        # The graph of a model's first `fit` also serves its later ones, under other keys.
+        is_wanted = key_of(event.request.key) in self._calls or (self._compiled and event.request.in_fit)
+        if self._needs_values and self._op_by_op and is_wanted:
             event.tensors += graph_import.tensors_behind(event.request)
 
     def _observed(self, event: Observed) -> None:
         at = event.observation.id
+        if self._late_nan and self._late_nan.is_sought:
+            if self._op_by_op:
+                self._late_nan.offer(event.observation, lambda under: self._capture(event, under))
+            return
         if self._awaiting and event.observation.call == self._awaiting.observation.call:
             self._examine_the_update()
             self._journal.end(Ending("ok"))
@@ -75,23 +109,30 @@ class Examiner:
             return
         self._waiting.remove(at)
         self._skimmer.passed(at)
-        if self._skimmer.op_by_op:
-            self._capture(event)
+        op_by_op = self._op_by_op
+        self._approach.passed(at)
+        if op_by_op and not (self._compiled and self._skimmer.may_skip(at)):
+            self._capture(event, at)
         elif self._skimmer.is_routine(at):
             self._journal.add(Examined(at, Inspection(ValueCheck("skipped"), [], [], principal=False)))
         if not self._waiting and not self._awaiting:
             self._journal.end(Ending("ok"))
 
-    def _capture(self, event: Observed) -> None:
-        at = event.observation.id
+    def _capture(self, event: Observed, at: str) -> None:
         with self._failing_at(at):
             function_draws = sorted(self._steps.recorder.function_draws)
             names = self._names.get(event.observation.call, ())
             if len(names) == len(event.request.names):
                 event.request.names = list(names)
             step = self._steps.of(event, with_writes=not isinstance(self._search, Inspect))
+            step.id = at
             scene = Scene(step, event.observation, event.values.targets, self._draws, function_draws, self._random)
             scene.selection, scene.unroll = self._selection, lambda: self._steps.unrolled(event)
+            if self._bad_data:
+                scene.trace_data = self._bad_data.trace
+            scene.memory = self._memory
+            if self._lineage:
+                self._lineage.mark_used()
             if isinstance(self._search, SearchOfTheUpdate):
                 self._awaiting, recorder = scene, self._steps.recorder
                 recorder.keeping = Tape(None, False, 0)

@@ -6,32 +6,52 @@ shrunk survives an op that crashes on small inputs.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Callable, Iterator
 
 import numpy as np
 
-from ....records import Observation, Record, arrays, digest_of
-from ....records.evidence import Constants, Cuts, DeadSignal, Draw, Found, Inspection, Outline, Target, ValueCheck
+from .... import thresholds
+from ....records import Observation, Record, arrays, digest_of, own_failure
+from ....records.evidence import (
+    Constants,
+    Cuts,
+    DeadSignal,
+    Draw,
+    Evidence,
+    Found,
+    Inspection,
+    Outline,
+    Standing,
+    Target,
+    ValueCheck,
+)
 from ....records.experiments import (
     CheckValue,
     Export,
+    Failed,
     FindBadWrite,
     FindCuts,
     FindDeadSignal,
+    FindFailingStage,
     FindFailure,
     FindLostGradient,
     FindNonFinite,
     FindRewrite,
+    FindStuckBatch,
     Inspect,
     JudgeLoss,
     MeasureNoise,
     OutlinePython,
     ReadConstants,
     ReadTarget,
+    SampleLines,
     Search,
+    WeighTerms,
 )
+from .. import traits
 from ..capture.op_recorder import Tracing
 from ..engine import (
     census,
@@ -40,9 +60,12 @@ from ..engine import (
     detours,
     export,
     failures,
+    invariants,
+    loss_terms,
     losses,
     lost_gradient,
     modes,
+    nan_risk,
     noise,
     non_finite,
     races,
@@ -51,8 +74,24 @@ from ..engine import (
 )
 from ..engine.replay import Replay
 from ..engine.selection import Selection
+from ..engine.ties import Ties
+from ..learning import labels, stages, upstream
+from ..learning.examples import CapturedSteps
+from ..learning.program import Program
+from ..learning.retraining import OutOfTime
+from ..step.lineage import Lineage
 from ..step.model import Source, Step
-from ..step.span import Span, span_of
+from ..step.span import REFUSALS, Span, Unreplayable, span_of
+
+
+@dataclass
+class Memory:
+    """What a traced run carries from one step to the next."""
+
+    lineage: Lineage = field(default_factory=Lineage)
+    captured: CapturedSteps = field(default_factory=CapturedSteps)
+    ties: Ties = field(default_factory=Ties)
+    starts: dict[str, nan_risk.Start] = field(default_factory=dict)  # By call.
 
 
 @dataclass
@@ -66,7 +105,9 @@ class Scene:
     function_draws: list[str]
     random: np.random.RandomState
     selection: Selection = field(default_factory=Selection)
+    memory: Memory = field(default_factory=Memory)
     unroll: Callable[[], Step | None] = field(default=lambda: None)
+    trace_data: Callable[[Step, Evidence], Evidence] = field(default=lambda step, evidence: evidence)
 
     def open_span(self) -> Span:
         """With the graph's loops, conds and calls spelled out, where that can be done."""
@@ -88,6 +129,7 @@ def tracing_for(search: Search[Any]) -> Tracing:
         non_finite=isinstance(search, (FindNonFinite, FindBadWrite)),
         keeps_xla=isinstance(search, FindFailure),
         callers=isinstance(search, (FindCuts, FindDeadSignal)),
+        lineage=isinstance(search, (FindFailingStage, FindStuckBatch)),
     )
 
 
@@ -104,11 +146,13 @@ def _cuts(search: FindCuts, scene: Scene) -> Iterator[Record]:
 @carry_out.register(FindNonFinite)
 def _non_finite(search: FindNonFinite, scene: Scene) -> Iterator[Record]:
     found = non_finite.explain(scene.step)
-    if found and found[0].cause == "unknown":
+    if found and (found[0].cause == "unknown" or found[0].op in traits.CALLS):
         found = non_finite.explain(scene.open_span().step) or found
     if found:
         evidence, node = found
         yield Found([evidence])
+        if evidence.cause == "input":
+            yield Found([scene.trace_data(scene.step, evidence)])
         if node and evidence.cause not in ("input", "unknown"):
             evidence.reproducer = reproducer.for_non_finite(node)
             yield Found([evidence])
@@ -117,7 +161,7 @@ def _non_finite(search: FindNonFinite, scene: Scene) -> Iterator[Record]:
         modes.compiler_effect(scene.step, search.compiled_as, True) if search.compiled_as and scene.step.tape else None
     )
     if rewrite:
-        rewrite.symptom, rewrite.detail = "non_finite", f"Op by op the gradient is finite. {rewrite.detail}"
+        rewrite.symptom, rewrite.detail = "non_finite", f"In eager execution the gradient is finite. {rewrite.detail}"
     yield Found([rewrite] if rewrite else [])
 
 
@@ -149,7 +193,8 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     python = [digest_of([(op.op, op.site, [c.text for c in op.constants]) for op in outline]), digest_of(outline)]
     chosen = seen.id in search.ends or scene.selection.can_afford(seen.call, seen.step, search.steps)
     # A graph does not tell a custom gradient's inputs from its outputs, so only the unrolled step can try it alone.
-    customs = any(node.op == "IdentityN" and node.custom and node.custom.defined_at for node in span.nodes)
+    in_graph = (node for node in span.nodes if node.op == "IdentityN")
+    customs = any(node.custom and (node.custom.defined_at or node in span.surrogates) for node in in_graph)
     trace = export.trace_of(scene.step, seen.digest, with_digests=False) if scene.selection.keeps(span) else None
     if span.hides_ops and not chosen and not customs:
         yield Inspection(ValueCheck("skipped"), [], [], False, [], python, trace)
@@ -160,8 +205,62 @@ def _inspect(search: Inspect, scene: Scene) -> Iterator[Record]:
     ops, broadcasts = (census.used_ops(scene.step, scene.random), census.broadcasts(span)) if principal else ([], [])
     losses.weigh_broadcasts(span, broadcasts)
     mismatches = losses.mismatches(span) if principal else []
+    held = invariants.check(span.step) if principal else {}
+    stale_copies = scene.memory.ties.stale_copies(span) if seen.id in search.ends else []
+    standing = _standing(span) if seen.id in search.judged else None
+    zeros = _if_harmless(span, search.zeros.get(seen.id, []))
     for result in value_check.check(span, scene.random, whole=principal or chosen, with_constants=principal):
-        yield Inspection(result, ops, broadcasts, principal, mismatches, python, trace)
+        found = Inspection(
+            result, ops, broadcasts, principal, mismatches, python, trace, held, standing, stale_copies, zeros
+        )
+        yield found
+    if seen.id in search.descents and span.step.is_plain:
+        yield _with_nan_risk(found, span, search.held, scene)
+
+
+def _with_nan_risk(found: Inspection, span: Span, held: list[str], scene: Scene) -> Inspection:
+    """A loop's first step only shows where the training began."""
+    seen, starts = scene.observation, scene.memory.starts
+    try:
+        if seen.call not in starts:
+            starts[seen.call] = nan_risk.start_of(span.step, seen.step)
+            return found
+        return replace(found, nan_risk=nan_risk.search(span, seen.step, starts.pop(seen.call), held))
+    except Unreplayable as error:
+        return replace(found, risk_left_open=str(error))
+    except Exception as error:  # The step's other checks stand.
+        return replace(found, risk_left_open=own_failure(error))
+
+
+def _if_harmless(span: Span, zeros: list[str]) -> list[str]:
+    """Whatever is not cleared here gets a `FindDeadSignal`, in a run of its own."""
+    with contextlib.suppress(Unreplayable, *REFUSALS):
+        are_reached = zeros and set(zeros) <= {source.name for source in span.sources}
+        if are_reached and dead.explain(Replay(span), zeros, np.random.RandomState(0)) is None:
+            return zeros
+    return []
+
+
+def _standing(span: Span) -> Standing | None:
+    with contextlib.suppress(Unreplayable, *REFUSALS):  # The oracle says what cannot be run again.
+        return labels.standing(Program(span))
+    return None
+
+
+@carry_out.register(FindFailingStage)
+def _failing_stage(search: FindFailingStage, scene: Scene) -> Iterator[Record]:
+    scene.memory.captured.add(scene.open_span())
+    if scene.step.id == search.last:
+        try:
+            yield stages.search(scene.memory.captured, scene.memory.lineage, search)
+        except OutOfTime:
+            yield Failed(f"it took more than {thresholds.SECONDS_FOR_STAGES} seconds", timed_out=True)
+
+
+@carry_out.register(FindStuckBatch)
+def _stuck_batch(search: FindStuckBatch, scene: Scene) -> Iterator[Record]:
+    found = upstream.find_stuck_selection(scene.memory.lineage, search.batch_size)
+    yield Found([Evidence("data_pipeline", "one_batch", found[1], scene.step.id, site=found[0])] if found else [])
 
 
 @carry_out.register(CheckValue)
@@ -172,6 +271,11 @@ def _value(search: CheckValue, scene: Scene) -> Iterator[Record]:
 @carry_out.register(JudgeLoss)
 def _loss(search: JudgeLoss, scene: Scene) -> Iterator[Record]:
     yield Found(losses.mismatches(span_of(scene.step)))
+
+
+@carry_out.register(WeighTerms)
+def _terms(search: WeighTerms, scene: Scene) -> Iterator[Record]:
+    yield loss_terms.of(scene.open_span())
 
 
 @carry_out.register(FindFailure)
@@ -196,6 +300,11 @@ def _export(search: Export, scene: Scene) -> Iterator[Record]:
     if race:
         race[0].reproducer = reproducer.for_race(race[1])
         yield trace
+
+
+@carry_out.register(SampleLines)
+def _lines(search: SampleLines, scene: Scene) -> Iterator[Record]:
+    yield export.line_samples(scene.step)
 
 
 @carry_out.register(OutlinePython)

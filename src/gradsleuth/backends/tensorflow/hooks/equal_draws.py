@@ -20,6 +20,7 @@ from .events import FunctionCall, FunctionDrew
 from .patching import Hooks, Wrapper
 
 _PHILOX = 1
+_SCRAMBLING_KEY = 0x02461E293EC8F720  # As in `GenerateKey` of TensorFlow's stateless_random_ops.cc.
 _MANTISSA = {"float16": 10, "bfloat16": 7}  # With more bits, a uniform number could round up to 1.
 
 
@@ -63,15 +64,14 @@ def install(hooks: Hooks, replace: bool) -> None:
         (stateless, "stateless_random_uniform_full_int_v2", numbers.bits),
         (stateless, "stateless_random_normal_v2", numbers.normal),
         (stateless, "stateless_truncated_normal_v2", numbers.truncated),
-        (stateless, "stateless_random_get_key_counter", _key_and_counter),
-        (stateless, "stateless_random_get_key_counter_alg", lambda seed: (*_key_and_counter(seed), _PHILOX)),
+        (stateless, "stateless_random_get_key_counter", numbers.scrambled),
+        (stateless, "stateless_random_get_key_counter_alg", lambda seed: (*numbers.scrambled(seed), _PHILOX)),
     ):
         if hasattr(module, name):
             hooks.wrap(module, name)(functools.partial(route, module is gen_random_ops, stand_in))
 
 
-def _key_and_counter(seed: Any, name: Any = None) -> tuple[Any, Any]:
-    seed = tf.cast(seed, tf.int64)
+def _key_and_counter(seed: Any) -> tuple[Any, Any]:
     return tf.bitcast(seed[:1], tf.uint64), tf.bitcast(seed * [0, 1], tf.uint64)
 
 
@@ -81,6 +81,12 @@ class _Numbers:
     def __init__(self, philox: Wrapper) -> None:
         self._philox = philox
         self._count: Any = None
+
+    def scrambled(self, seed: Any, name: Any = None) -> tuple[Any, Any]:
+        """The key and counter that TensorFlow's own kernel makes, so that Keras's dropout keeps its very masks."""
+        key, counter = tf.constant([_SCRAMBLING_KEY], tf.uint64), tf.bitcast(tf.cast(seed, tf.int64), tf.uint64)
+        mixed = self._philox([2], key=key, counter=counter, alg=_PHILOX, dtype=tf.int64)
+        return _key_and_counter(mixed)
 
     def bits(self, shape: Any, key: Any = None, counter: Any = None, dtype: Any = tf.int32, **_: Any) -> Any:
         if key is None:  # A stateful op. A variable numbers its draws, so that they keep the order of the program.

@@ -128,6 +128,8 @@ class CustomRecorded:
 class FunctionCall(Lasting):
     """A `tf.function` is called, which may trace it, run its graph or run its Python."""
 
+    xla: bool
+
 
 @dataclass
 class CompiledCall(Lasting):
@@ -204,12 +206,19 @@ class Loop:
 
     filename: str
     line: int
-    kind: type = object  # Of what it goes through.
     length: int | None = None
     on_leave: Callable[[], None] | None = None  # Of a `fit`, which has no gate.
     turns: int = 0
     leaving: bool = False
     is_followed: bool = False  # A listener sets it, to hear of each turn.
+    start: int = 0  # Of a `range` that counts by one.
+    is_collection: bool = False
+    first_item: Any = None  # Of a collection.
+    # What `Phases` keeps about it:
+    first_count: int = 0
+    turns_tried: int = 0
+    made: dict[str, int] = field(default_factory=dict)  # The last turn that made weights, or an optimizer.
+    set_up: set[str] = field(default_factory=set)  # Which of those the turn around it made before it began.
 
 
 @dataclass
@@ -225,6 +234,13 @@ class LoopTurned:
 @dataclass
 class LoopEnded:
     loop: Loop
+
+
+@dataclass
+class Overwriting:
+    """A file that outlasts the run is about to be replaced or deleted."""
+
+    name: str
 
 
 @dataclass

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 import threading
-from typing import Any
+from typing import Any, Callable, Iterator
 
 from . import keras_hooks
 from .events import Loop, LoopEnded, LoopStarted
 from .patching import Hooks, Wrapper
 
 
-def install(hooks: Hooks) -> None:
+def install(hooks: Hooks, running_lines: Callable[[], Iterator[tuple[str, int]]]) -> None:
     def fit(original: Wrapper, model: Any, *args: Any, **kwargs: Any) -> Any:
         if threading.current_thread() is not threading.main_thread():
             return original(model, *args, **kwargs)
-        caller = sys._getframe(2)
-        loop = Loop(caller.f_code.co_filename, caller.f_lineno, on_leave=lambda: setattr(model, "stop_training", True))
+        filename, line = next(running_lines(), ("", 0))
+        loop = Loop(filename, line, on_leave=lambda: setattr(model, "stop_training", True))
         hooks.publish(LoopStarted(loop))
         try:
             return original(model, *args, **kwargs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import sys
 from typing import Any, Callable
 
@@ -21,8 +22,9 @@ from .patching import Hooks, Wrapper
 
 def install(hooks: Hooks) -> None:
     @hooks.wrap(def_function.Function, "__call__")
-    def _(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        return hooks.during(FunctionCall(), lambda: original(*args, **kwargs))
+    def _(original: Wrapper, self: Any, *args: Any, **kwargs: Any) -> Any:
+        xla = bool(getattr(self, f"_{graphs.JIT_ARGUMENT}", None))
+        return hooks.during(FunctionCall(xla), lambda: original(self, *args, **kwargs))
 
     @hooks.wrap(function.ConcreteFunction, "_call_flat")
     def _(original: Wrapper, self: Any, args: Any, captured_inputs: Any, *more: Any, **kwargs: Any) -> Any:
@@ -57,6 +59,20 @@ def run_functions_eagerly(hooks: Hooks, when: Callable[[], bool] = lambda: True)
 
     holder = sys.modules.get("tensorflow.python.eager.polymorphic_function.eager_function_run", def_function)
     hooks.replace(holder, "RUN_FUNCTIONS_EAGERLY", WhileEager())
+
+
+def keep_a_spare_thread(hooks: Hooks, cores: int) -> None:
+    """A graph waits on a thread of its pool while its step is examined, and the engine's own graphs need another."""
+    plain: Any = context.Context.config
+
+    def config(self: Any) -> Any:
+        proto = plain.fget(self)
+        threads = proto.inter_op_parallelism_threads or os.environ.get("TF_NUM_INTEROP_THREADS") or cores
+        if str(threads) == "1":
+            proto.inter_op_parallelism_threads = 2
+        return proto
+
+    hooks.replace(context.Context, "config", property(config))
 
 
 def interpreter(hooks: Hooks, given: dict[Any, Any], writes: bool) -> Interpreter:

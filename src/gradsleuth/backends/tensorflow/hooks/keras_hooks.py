@@ -13,7 +13,7 @@ from .patching import Hooks, Wrapper, definer
 ROOTS = ("tf_keras.src", "keras.src", "keras", "tensorflow.python.keras")
 
 
-def _on_class(hooks: Hooks, keras_3: str, keras_2: str, name: str, patch: Callable[[Any], None]) -> None:
+def _on_class(hooks: Hooks, keras_3: str, keras_2: str, name: str, patch: Callable[[Any], object]) -> None:
     """These hooks are optional: the gradients of Keras pass TensorFlow's hooks, and each mode is measured."""
     patched = []
 
@@ -31,12 +31,16 @@ def _on_class(hooks: Hooks, keras_3: str, keras_2: str, name: str, patch: Callab
     hooks.listen(RunEnding, confirm)
 
 
-def on_layers(hooks: Hooks, patch: Callable[[Any], None]) -> None:
+def on_layers(hooks: Hooks, patch: Callable[[Any], object]) -> None:
     _on_class(hooks, "layers.layer", "engine.base_layer", "Layer", patch)
 
 
-def on_models(hooks: Hooks, patch: Callable[[Any], None]) -> None:
+def on_models(hooks: Hooks, patch: Callable[[Any], object]) -> None:
     _on_class(hooks, "models.model", "engine.training", "Model", patch)
+
+
+def on_callback_lists(hooks: Hooks, patch: Callable[[Any], object]) -> None:
+    _on_class(hooks, "callbacks.callback_list", "callbacks", "CallbackList", patch)
 
 
 def wrap_compile(hooks: Hooks, model_class: Any) -> Callable[[Wrapper], Wrapper]:

@@ -8,10 +8,11 @@ from __future__ import annotations
 import ast
 import builtins
 import importlib.machinery
+import linecache
 import sys
 import threading
 from collections.abc import MappingView
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Callable, Iterable, Iterator
 
 from .events import Loop, LoopEnded, LoopStarted, LoopTurned
@@ -21,10 +22,35 @@ _GATE = "__gradsleuth_loop__"
 # A function may be pickled into a process that has no gate, and scripts use names such as `iter` for themselves.
 _BUILTINS = "__import__('builtins')"
 _THROUGH_THE_GATE = f"{_BUILTINS}.__dict__.get('{_GATE}', {_BUILTINS}.iter)(None)"
+_CATCH = "__gradsleuth_catch__"
+_WHAT_TO_CATCH = f"{_BUILTINS}.__dict__.get('{_CATCH}', {_BUILTINS}.tuple)()"
 _COUNTED = 10**6
 _FOREVER = "__import__('itertools').repeat(None)"
 
 sources: dict[str, str] = {}  # The text of the user's files, by the path that Python runs them under.
+patched: dict[str, str] = {}  # The text that runs in place of a file, by its path.
+_rewrites: list[Callable[[str], Rewrite]] = []
+
+
+class Rewrite(ast.NodeTransformer):
+    """Puts gates into one of the user's files."""
+
+    spares_functions = False
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node if self.spares_functions else self.generic_visit(node)
+
+
+def add_rewrite(hooks: Hooks, for_file: Callable[[str], Rewrite]) -> None:
+    _rewrites.append(for_file)
+    hooks.callback(_rewrites.remove, for_file)
+
+
+def through_gate(gate: str, label: object, value: ast.expr) -> Any:
+    """The expression `gate(label, value)`, or just the value in a process that has no such gate."""
+    call = _expression(f"{_BUILTINS}.__dict__.get('{gate}', lambda _, value: value)({label!r}, None)", value)
+    call.args[1] = value
+    return call
 
 
 def compile_gated(text: str, path: str, flags: int = 0) -> CodeType:
@@ -35,7 +61,10 @@ def compile_gated(text: str, path: str, flags: int = 0) -> CodeType:
         for node in ast.walk(tree)
         if isinstance(node, (ast.ImportFrom, ast.alias))
     )
-    tree = _Gating(compiles_bytecode=any(name.partition(".")[0] == "numba" for name in imported)).visit(tree)
+    uses_numba = any(name.partition(".")[0] == "numba" for name in imported)  # It would refuse a gate.
+    for rewrite in [*(for_file(path) for for_file in _rewrites), _Gating()]:
+        rewrite.spares_functions = uses_numba
+        tree = rewrite.visit(tree)
     code: CodeType = compile(ast.fix_missing_locations(tree), path, "exec", flags, dont_inherit=True)
     return code
 
@@ -48,7 +77,11 @@ def install(hooks: Hooks, is_users: Callable[[str], bool]) -> None:
         # `len` refuses a range that is meant to be endless.
         sized = items[:_COUNTED] if isinstance(items, range) else items
         length = len(sized) if isinstance(sized, (list, tuple, dict, MappingView, range)) else None
-        loop = Loop(frame.f_code.co_filename, frame.f_lineno, type(items), length)
+        loop = Loop(frame.f_code.co_filename, frame.f_lineno, length=length)
+        if isinstance(items, range) and items.step == 1:
+            loop.start = items.start
+        elif isinstance(items, (list, tuple, dict, MappingView)):
+            loop.is_collection, loop.first_item = True, next(iter(items), None)
         return turns(loop, iter(items))
 
     def turns(loop: Loop, items: Iterator[Any]) -> Iterator[Any]:
@@ -68,7 +101,26 @@ def install(hooks: Hooks, is_users: Callable[[str], bool]) -> None:
 
     @hooks.wrap(importlib.machinery.SourceFileLoader, "get_code")
     def _(original: Wrapper, loader: Any, name: str) -> Any:
-        return compile_gated(loader.get_source(name), loader.path) if is_users(loader.path) else original(loader, name)
+        if not is_users(loader.path):
+            return original(loader, name)
+        return compile_gated(patched.get(loader.path) or loader.get_source(name), loader.path)
+
+    @hooks.wrap(linecache, "updatecache")  # AutoGraph converts the text that this gives.
+    def _(original: Wrapper, path: str, *more: Any, **named: Any) -> Any:
+        if path not in patched:
+            return original(path, *more, **named)
+        lines = patched[path].splitlines(True)
+        linecache.cache[path] = (len(patched[path]), None, lines, path)
+        return lines
+
+
+def let_statements_catch(hooks: Hooks, catch: Callable[[FrameType], Any]) -> None:
+    """When a bare call of the user's raises, `catch` gets its frame, and gives the exceptions that end there."""
+    hooks.replace(builtins, _CATCH, lambda: catch(sys._getframe(1)))
+
+
+def is_a_bare_call(statement: ast.AST) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
 
 
 def _expression(text: str, at: ast.AST) -> Any:
@@ -91,12 +143,13 @@ def _may_train(loop: ast.AST) -> bool:
     return ast.Call in kinds and not kinds & {ast.Yield, ast.YieldFrom, ast.Await}
 
 
-class _Gating(ast.NodeTransformer):
-    def __init__(self, compiles_bytecode: bool) -> None:
-        self._compiles_bytecode = compiles_bytecode
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        return node if self._compiles_bytecode else self.generic_visit(node)  # Numba would refuse the gate.
+class _Gating(Rewrite):
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        self.generic_visit(node)
+        if not is_a_bare_call(node):
+            return node
+        handler = ast.ExceptHandler(_expression(_WHAT_TO_CATCH, node), None, [ast.Pass()])
+        return ast.copy_location(ast.Try([node], [handler], [], []), node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         gated = _may_train(node)

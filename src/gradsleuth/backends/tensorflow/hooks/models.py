@@ -17,6 +17,7 @@ from .patching import Hooks, Wrapper
 from .training_events import (
     Fitting,
     ModalLayerRan,
+    ModelCalled,
     OptimizerCompiled,
     PenaltiesRead,
     PenaltyComputed,
@@ -44,10 +45,15 @@ def install(hooks: Hooks) -> None:
         _publish_freezing(hooks, layer_class, busy)
         _publish_penalties(hooks, layer_class)
 
+    def called(original: Wrapper, model: Any, *args: Any, **kwargs: Any) -> Any:
+        hooks.publish(ModelCalled(model, next(iter(args), None), kwargs.get("training")))
+        return original(model, *args, **kwargs)
+
     def patch_model(model_class: Any) -> None:
         for owner in model_class.__mro__[: [base.__name__ for base in model_class.__mro__].index("Layer")]:
             _publish_listing(hooks, owner, busy)
         _publish_fitting(hooks, model_class)
+        hooks.wrap(model_class, "__call__")(called)
 
     _publish_listing(hooks, tf.Module, busy)
     keras_hooks.on_layers(hooks, patch_layer)

@@ -17,7 +17,7 @@ from tensorflow.python.eager import backprop, core, execute
 from tensorflow.python.framework import constant_op, ops
 from tensorflow.python.ops import gen_math_ops
 
-from ..compat import tensors
+from ..compat import switches, tensors
 from .events import BackwardOp, CustomForward, CustomRecorded, GraphOpMade, HookMissing, OpRan, TensorMade, ValueLeft
 from .patching import Hooks, Wrapper
 
@@ -47,16 +47,30 @@ def peek(hooks: Hooks, active: Callable[[], bool], listener: Callable[[OpRan], N
     @hooks.wrap(_pywrap, "TFE_Py_FastPathExecute")
     def _(original: Wrapper, *args: Any) -> Any:
         result = original(*args)
-        if active():
+        if OpRan not in hooks.muted and active():
             show(args[1], args[2:], result)
         return result
 
     @hooks.wrap(execute, "execute")
     def _(original: Wrapper, op: Any, num_outputs: int, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(op, num_outputs, inputs, *args, **kwargs)
-        if active():
+        if OpRan not in hooks.muted and active():
             show(op, inputs, result)
         return result
+
+
+def collect_types(hooks: Hooks, into: Callable[[], set[str] | None]) -> None:
+    """Adds the type of each eager op to a set, at the least cost. Ops that the fast path declines pass it too."""
+    original = _pywrap.TFE_Py_FastPathExecute
+    position = 1 if switches.VERSION >= (2, 4) else 2  # The name of the device used to come first.
+
+    def collecting(*args: Any) -> Any:
+        types = into()
+        if types is not None:
+            types.add(args[position])
+        return original(*args)
+
+    hooks.replace(_pywrap, "TFE_Py_FastPathExecute", collecting)
 
 
 def _publish_eager_ops(hooks: Hooks, active: Callable[[], bool]) -> None:

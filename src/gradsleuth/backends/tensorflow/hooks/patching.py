@@ -24,6 +24,7 @@ class Hooks(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._listeners: dict[type, list[Callable[[Any], Any]]] = {}
+        self.muted: set[type] = set()
         self._imports = _ImportWatcher(self)
         self.callback(self._listeners.clear)
 
@@ -33,6 +34,12 @@ class Hooks(contextlib.ExitStack):
     def around(self, kind: type[L], listener: Callable[[L], Iterator[None]]) -> None:
         """The first to listen is the first to hear of the start, and the last to hear of the end."""
         self.listen(kind, listener)
+
+    def mute(self, *kinds: type) -> None:
+        """Nobody hears of these events any more."""
+        self.muted.update(kinds)
+        for kind in kinds:
+            self._listeners.pop(kind, None)
 
     def publish(self, event: E) -> E:
         for listener in self._listeners.get(type(event), ()):

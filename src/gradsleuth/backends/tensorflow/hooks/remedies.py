@@ -13,9 +13,10 @@ from tensorflow.python.ops import array_ops, gen_array_ops, gen_nn_ops, gradient
 from .... import thresholds
 from ....records.experiments import Remedy
 from ..compat import holders, optimizers, tensors
-from . import keras_hooks
+from . import keras_hooks, strategies
 from .patching import Hooks, Wrapper
-from .training_events import Applying, Fitting, OptimizerMade
+from .pipelines import Shuffling
+from .training_events import Applying, Fitting, OptimizerMade, VariableWritten
 
 IsChosen = Callable[[Any], bool]  # Whether a variable is one of the remedy's weights.
 
@@ -210,6 +211,53 @@ def _no_numerics_checks(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
         hooks.wrap(owner, "enable_check_numerics")(lambda original, *args, **kwargs: None)
 
 
+def _skip_writes(hooks: Hooks, remedy: Remedy, is_chosen: IsChosen) -> None:
+    def written(event: VariableWritten) -> None:
+        event.is_skipped = is_chosen(event.variable)
+
+    hooks.listen(VariableWritten, written)
+
+
+def _no_constraints(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    def update(event: Applying) -> Iterator[None]:
+        for variable in event.variables:
+            variable._constraint = None  # TensorFlow's variables have no setter.
+        yield
+
+    hooks.around(Applying, update)
+
+
+def _no_weight_decay(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    def update(event: Applying) -> Iterator[None]:
+        for optimizer in optimizers.with_wrapped(event.optimizer):
+            if getattr(optimizer, "weight_decay", None) is not None:
+                optimizer.weight_decay = 0.0
+        yield
+
+    hooks.around(Applying, update)
+
+
+def _fixed_rate(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    def update(event: Applying) -> Iterator[None]:
+        settings = optimizers.settings(event.optimizer)
+        for name in (name for name in optimizers.RATE_NAMES if name in settings):
+            if tensors.tf_variable(settings[name]) is None:
+                settings[name] = remedy.amount
+            else:  # A callback may go on reading and setting it.
+                with tensors.our_work():
+                    settings[name].assign(remedy.amount)
+        yield
+
+    hooks.around(Applying, update)
+
+
+def _no_shuffle(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    def shuffling(event: Shuffling) -> None:
+        event.is_on = False
+
+    hooks.listen(Shuffling, shuffling)
+
+
 def _resource_variables(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
     tf.compat.v1.enable_resource_variables()
 
@@ -223,8 +271,14 @@ _REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "unfreeze": _unfreeze_for_own_fit,
     "as_logits": _as_logits,
     "undo_squashing": _undo_squashing,
+    "skip_writes": _skip_writes,
+    "no_constraints": _no_constraints,
+    "no_weight_decay": _no_weight_decay,
+    "fixed_rate": _fixed_rate,
+    "no_shuffle": _no_shuffle,
     "resource_variables": _resource_variables,
     "no_numerics_checks": _no_numerics_checks,
+    "one_replica": lambda hooks, *_: strategies.use_one_replica(hooks),
 }
 
 

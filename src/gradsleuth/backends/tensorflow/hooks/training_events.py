@@ -15,9 +15,10 @@ class VariableMade:
 
 @dataclass
 class VariableWritten:
-    """By `assign` and its like, outside any optimizer."""
+    """By `assign` and its like, outside any optimizer. A listener may have the write skipped."""
 
     variable: Any
+    is_skipped: bool = False
 
 
 @dataclass
@@ -97,6 +98,13 @@ class PenaltyComputed:
 @dataclass
 class PenaltiesRead:
     pass
+
+
+@dataclass
+class ModelCalled:
+    model: Any
+    given: Any
+    training: Any
 
 
 @dataclass

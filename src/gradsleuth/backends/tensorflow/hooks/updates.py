@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import threading
+import weakref
 from types import ModuleType
 from typing import Any, Callable
 
@@ -39,6 +40,7 @@ class _Inside(threading.local):
 
 
 _inside = _Inside()
+_installed: weakref.WeakSet[Hooks] = weakref.WeakSet()
 
 
 def on_optimizers(hooks: Hooks, patch: Callable[[Any], None]) -> None:
@@ -59,6 +61,9 @@ def on_optimizers(hooks: Hooks, patch: Callable[[Any], None]) -> None:
 
 
 def install(hooks: Hooks) -> None:
+    if hooks in _installed:
+        return
+    _installed.add(hooks)
     _publish_variables(hooks)
     on_optimizers(hooks, functools.partial(_publish_updates, hooks))
 
@@ -72,8 +77,9 @@ def _publish_variables(hooks: Hooks) -> None:
     def used(
         event: type[VariableRead | VariableWritten], original: Wrapper, self: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        if not (_inside.update or tensors.is_our_work()):
-            hooks.publish(event(self))
+        is_the_scripts = not (_inside.update or tensors.is_our_work())
+        if is_the_scripts and getattr(hooks.publish(event(self)), "is_skipped", False):
+            return self
         return original(self, *args, **kwargs)
 
     base = resource_variable_ops.BaseResourceVariable

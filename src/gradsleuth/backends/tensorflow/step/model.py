@@ -14,6 +14,19 @@ from ..compat import tensors
 
 # Orders ops, conversions, draws and watches across eager code and graphs.
 tick = itertools.count(1).__next__
+_CONSTRUCTORS = ("__init__", "build")  # What they compute once has to move out of them.
+
+
+@dataclass
+class Declared:
+    """What Keras knows of the values under a tape."""
+
+    masks: dict[Value, Array] = field(default_factory=dict)  # True at the positions that count.
+    sample_weights: dict[Value, Array] = field(default_factory=dict)
+    model_outputs: list[Value] = field(default_factory=list)
+    sequences: list[Value] = field(default_factory=list)  # What recurrent layers returned for each step.
+    penalties: list[Value] = field(default_factory=list)
+    calls: list[tuple[int, int, Site]] = field(default_factory=list)  # From when to when a line called a layer.
 
 
 @dataclass(eq=False)
@@ -25,6 +38,7 @@ class Tape:
     reset_at: Site | None = None  # Where an earlier recording of this tape was dropped.
     before_reset: Tape | None = None
     compiled_calls: set[str] = field(default_factory=set)  # The modes of the functions that it recorded.
+    declared: Declared = field(default_factory=Declared)
 
     @property
     def site(self) -> Site | None:
@@ -91,6 +105,7 @@ class Custom:
     defined_at: Site | None
     name: str
     recomputes: bool = False  # It is `tf.recompute_grad`, which runs the forward pass again.
+    module: str = ""
     random: bool = False
     runs_python: bool = False  # A value left TensorFlow in its forward or backward pass.
     call_forward: Callable[[list[Any]], list[Any]] | None = None  # Set if the ops do not show all of it.
@@ -116,6 +131,7 @@ class Node:
     backward: Backward | None = None
     custom: Custom | None = None
     inner: list[Node] = field(default_factory=list)  # The ops of the functions that a tf.data stage runs.
+    by_keras: bool = False  # One of Keras's own layers or losses made it. Known only for an op with an edge.
 
     @property
     def origin(self) -> Node:
@@ -181,6 +197,14 @@ class Step:
     def since(self) -> int:
         """When the work on this gradient began."""
         return self.tape.opened if self.tape else 0
+
+    def statement_of(self, node: Node) -> Site | None:
+        """The line that set the op going, as seen from the tape's block: `model(x)`, not a layer's definition."""
+        opener = self.tape and self.tape.opener
+        if not node.callers or any(caller.code.co_name.endswith(_CONSTRUCTORS) for caller in node.callers):
+            return node.site
+        caller = next((c for c in node.callers if opener and c.code is opener.code), node.callers[0])
+        return Site(caller.site.file, caller.site.line, node.site.layer if node.site else None)
 
     def recorded(self, node: Node) -> bool:
         return self.tape is None or node.in_custom or self.tape in node.tapes

@@ -115,7 +115,8 @@ def _needed(nodes: list[Node], targets: list[Value]) -> set[Value]:
 def _is_surrogate(node: Node) -> bool:
     if node.custom:  # A library's sampler has a gradient in distribution, not draw by draw.
         samples = node.custom.random and node.custom.defined_at is None and not node.custom.recomputes
-        return samples or node.custom.name in traits.SURROGATE_FUNCTIONS
+        quantises = node.custom.module in traits.SURROGATE_MODULES
+        return samples or quantises or node.custom.name in traits.SURROGATE_FUNCTIONS
     return node.op in traits.SURROGATES or node.op in traits.DRAWS
 
 
@@ -172,3 +173,15 @@ def is_literal(value: Value) -> bool:
     """What `tf.function` would see as a constant: shapes, axes, and numbers written in the code."""
     small = value.shape is not None and len(value.shape) <= 2 and np.prod(value.shape) <= 16
     return (value.node is None and value.shape == ()) or bool(value.dtype.is_integer and small)
+
+
+def with_custom_gradient(node: Node, inputs: list[Any], known: Callable[[Value], Any]) -> list[Any]:
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def staged(*given: Any) -> Any:
+        def backward(*cotangents: Any) -> list[Any]:
+            dense = [None if cotangent is None else tf.convert_to_tensor(cotangent) for cotangent in cotangents]
+            return custom_backward(node, dense, known, execute)
+
+        return [tf.identity(tensor) for tensor in given[: len(node.outputs)]], backward
+
+    return list(staged(*inputs))

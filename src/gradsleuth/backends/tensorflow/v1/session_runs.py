@@ -53,14 +53,11 @@ class SessionGradients:
         self._requests: list[Request] = []
         self._plans: dict[Any, _Plan] = {}
         self.running: dict[str, Turn | None] = {}  # The steps of the current run, by gradient call.
-        self._ran: set[str] = set()
-        trajectory.phases.has_unrun_graph = lambda: any(request.key not in self._ran for request in self._requests)
         hooks.around(SessionRun, self._run)
 
     def register(self, request: Request) -> None:
         self._trajectory.built(request)
         self._requests.append(request)
-        self._trajectory.phases.has_sessions = True
         if tensors.current_graph().building_function:
             self._trajectory.journal.add(Gap(_UNFETCHABLE, request.site))
 
@@ -75,22 +72,23 @@ class SessionGradients:
             self._plans[key] = self._plan(elements, {tensor.name for tensor in fed})
         plan = self._plans[key]
         self._resets.running(event.graph, key, plan.ops, bool(plan.wanted))
-        self._ran.update(key_of(wanted.request.key) for wanted in plan.wanted)
         steps = [self._trajectory.next_step(wanted.request) for wanted in plan.wanted]
         if threading.current_thread() is threading.main_thread() or steps:  # Queue runners have runs of their own.
             self.running.clear()
             self.running.update(zip((key_of(wanted.request.key) for wanted in plan.wanted), steps))
         if not any(steps):
             return
+        only_watched = all(step.only_watched for step in steps if step) and not self._trajectory.needs_sources()
+        early = [] if only_watched else plan.before  # They would cost a run of the session.
         try:
-            before = event.fetch_now(plan.before) if plan.before else []
+            before = event.fetch_now(early) if early else []
         except tf.errors.FailedPreconditionError:
             return  # A variable has no value, and the script's own run is about to say so.
         event.extra, event.partitions = plan.during, [] if self._confirm_placement else None
         yield
         if event.error:
             return
-        values = zip(plan.before + plan.during, before + event.extra_values)
+        values = zip(early + plan.during, before + event.extra_values)
         fetched = {tensors.key_of(tensor): np.asarray(value) for tensor, value in values}
         for wanted, step in zip(plan.wanted, steps):
             if step:
@@ -98,8 +96,8 @@ class SessionGradients:
                     self._record(wanted, step, fetched, graphs.device_of_gradient_ops(event.partitions or []))
 
     def _record(self, wanted: _Wanted, step: Turn, fetched: dict[Any, Array], device: str) -> None:
-        values = wanted.fetches.rebuild([fetched[tensors.key_of(tensor)] for tensor in wanted.fetches.tensors])
-        extra = {key: fetched[key] for key in map(tensors.key_of, wanted.extra)}
+        values = wanted.fetches.rebuild([fetched.get(tensors.key_of(tensor)) for tensor in wanted.fetches.tensors])
+        extra = {key: fetched[key] for key in map(tensors.key_of, wanted.extra) if key in fetched}
         self._trajectory.record(wanted.request, step, values, device, extra)
 
     def _plan(self, elements: list[Any], fed: set[str]) -> _Plan:

@@ -15,7 +15,7 @@ from ....records.trajectory import Penalty, Race, Weight
 from .. import traits
 from ..capture.optimizer_steps import StepToFetch
 from ..capture.request import Fetches, Values
-from ..capture.trajectory_recorder import Observed
+from ..capture.trajectory_recorder import Observed, Recording
 from ..capture.updates import UpdateRecorder
 from ..capture.weights import Weights
 from ..compat import graphs, tensors
@@ -57,7 +57,8 @@ class SessionUpdates:
             self._steps.append(({getattr(part, "op", part) for part in parts}, step))
 
     def _observed(self, event: Observed) -> None:
-        if event.observation.executed == "session" and not event.observation.built_only:
+        seen = event.observation
+        if seen.executed == "session" and not seen.built_only and Recording not in self._hooks.muted:
             self._run.steps.append(event.observation)
 
     def _used_by(self, call: GradientCall) -> list[Weight]:
@@ -72,7 +73,7 @@ class SessionUpdates:
                 self._penalties[term.op] = Penalty("the regulariser", site, [weight.number for weight in weights])
                 self._updates.inventory.penalties.append(self._penalties[term.op])
         for op, penalty in self._penalties.items():
-            penalty.reached |= op in behind
+            penalty.reached |= op in behind or _has_a_twin(op, behind)
         return self._weights_among(behind)
 
     def _weights_among(self, ops: set[Any]) -> list[Weight]:
@@ -83,6 +84,8 @@ class SessionUpdates:
         return None if variable is None or tensors.is_eager(getattr(variable, "_handle", None)) else variable.op
 
     def _fetch(self, event: SessionRun) -> Iterator[None]:
+        if Recording in self._hooks.muted:
+            return
         try:
             elements = graphs.graph_elements(event.graph, event.fetches)
             fed = {tensor.name for tensor in graphs.graph_elements(event.graph, list(event.feeds))}
@@ -164,3 +167,9 @@ class SessionUpdates:
                     if not ordered and "gradients" in reader.name:
                         return [Race(weight.number, reader.type, writer.type)]
         return []
+
+
+def _has_a_twin(penalty: Any, ops: set[Any]) -> bool:
+    """`get_variable` builds its regulariser anew at each use, always in the same name scope."""
+    variable, scope, _ = penalty.name.partition("/Regularizer/")
+    return bool(scope) and any(op.name.startswith(variable + scope) for op in ops)

@@ -1,0 +1,1 @@
+"""A check's verdict for a CI system: what `--output-format` prints."""

@@ -1,0 +1,13 @@
+import keras
+import numpy as np
+from keras import layers
+
+keras.utils.set_random_seed(1)
+x = np.random.normal(size=(768, 8)).astype("float32")
+y = np.argmax(x @ np.random.normal(size=(8, 4)), axis=1)
+features = x[1:]
+targets = y[: len(features)]
+model = keras.Sequential([keras.Input((8,)), layers.Dense(24, "relu"), layers.Dense(4, "softmax")])
+model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"])
+history = model.fit(features, targets, batch_size=48, epochs=4, verbose=0).history
+print({name: values[-1] for name, values in history.items()})

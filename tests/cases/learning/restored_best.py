@@ -1,0 +1,20 @@
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+keras.utils.set_random_seed(19)
+x = np.random.normal(size=(768, 8)).astype("float32")
+y = np.argmax(x @ np.random.normal(size=(8, 4)), axis=1)
+model = keras.Sequential([keras.Input((8,)), layers.Dense(24, "relu"), layers.Dense(4)])
+best = model.get_weights()
+optimizer = keras.optimizers.Adam(0.01)
+for step in range(80):
+    rows = np.random.randint(0, len(x), 48)
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y[rows], model(x[rows], training=True)))
+    gradients = tape.gradient(loss, model.trainable_variables)
+    optimizer.apply_gradients(zip(gradients, model.trainable_variables))
+    if step % 2:
+        model.set_weights(best)
+print(float(loss))
