@@ -97,12 +97,36 @@ def test_a_flood_is_cut_and_says_so(results):
     assert sum(shard.stat().st_size for shard in results.folder.rglob("*.jsonl")) < 100_000
 
 
-@pytest.mark.slow
-def test_what_was_seen_before_a_crash_is_kept(tmp_path):
-    write_scenario(tmp_path / "s", {"crashes": SQUARE + "import ctypes; ctypes.string_at(0)"})
-    results = check(tmp_path, "s", config=MINIMAL.replace("device: cpu", "device: [cpu, gpu:none-such]") + NO_CONTROL)
-    assert set(results.rows(device="cpu").outcome) == {"crashed"}
-    assert results.gradients("crashes")[0][0].tolist() == [2, 4]
-    assert set(results.rows(device="gpu:none-such").outcome) == {"skipped"}
-    assert (results.script("crashes")["status"], results.process.returncode) == ("partly_checked", 3)
-    assert "Not tested on a GPU" in (results.folder / "report.html").read_text()
+HANGS_ON_ITS_WAY_TO_NAN = """
+    import time
+    import tensorflow as tf
+    w = tf.Variable([1.0, 2.0])
+    for step in range(100):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sqrt(w))
+        w.assign_sub(0.01 * tape.gradient(loss, w))
+        time.sleep(1000 if step == 9 else 0)
+"""
+
+
+@pytest.fixture(scope="module")
+def unfinished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unfinished")
+    scripts = {"crashes": SQUARE + "import ctypes; ctypes.string_at(0)", "hangs": HANGS_ON_ITS_WAY_TO_NAN}
+    write_scenario(folder / "s", scripts)
+    config = MINIMAL.replace("device: cpu", "device: [cpu, gpu:none-such]") + "timeout: 6\n" + NO_CONTROL
+    return check(folder, "s", config=config)
+
+
+def test_what_was_seen_before_a_crash_is_kept(unfinished):
+    assert set(unfinished.rows("crashes", device="cpu").outcome) == {"crashed"}
+    assert unfinished.gradients("crashes")[0][0].tolist() == [2, 4]
+    assert set(unfinished.rows(device="gpu:none-such").outcome) == {"skipped"}
+    assert (unfinished.script("crashes")["status"], unfinished.process.returncode) == ("partly_checked", 3)
+    assert "Not tested on a GPU" in (unfinished.folder / "report.html").read_text()
+
+
+def test_the_steps_before_a_hang_are_searched_for_a_nan_risk(unfinished):
+    assert set(unfinished.rows("hangs", device="cpu").outcome) == {"timeout"}
+    (note,) = unfinished.findings("hangs", symptom="nan_risk")
+    assert (note["op"], note["line"]) == ("Sqrt", 6)

@@ -127,13 +127,28 @@ def test_the_same_command_reruns_nothing_and_mends_a_lost_run(results):
     assert [script["status"] for script in mended.scripts] == [script["status"] for script in before]
 
 
+@pytest.fixture(scope="module")
+def thorough(tmp_path_factory):
+    place = tmp_path_factory.mktemp("thorough")
+    scripts = {
+        "dropout": loop(SEEDED, "tf.nn.dropout(w * x, 0.3)", steps=5),
+        "seeds_nothing": loop(before="x += np.float32(np.random.rand(3))", steps=5),
+    }
+    write_scenario(place / "s", scripts)
+    return check(place, "s", "--allow-unseeded", config=MINIMAL.replace("as_written", "[as_written, xla]") + NO_CONTROL)
+
+
 @pytest.mark.slow
-def test_a_thorough_study_compares_at_equal_draws_and_keeps_its_rows(tmp_path):
-    write(tmp_path, {"train.py": loop(SEEDED, "tf.nn.dropout(w * x, 0.3)", steps=5)})
-    results = check(tmp_path, "train.py", config=MINIMAL.replace("as_written", "[as_written, xla]") + NO_CONTROL)
-    (comparison,) = results.script("train")["comparisons"]
+def test_a_thorough_study_compares_at_equal_draws_and_keeps_its_rows(thorough):
+    (comparison,) = thorough.script("dropout")["comparisons"]
     assert comparison["verdict"] in ("identical", "rounding")
-    assert list(results.runs.observations) == ["5"] * 4
+    assert list(thorough.rows("dropout").observations) == ["5"] * 4
+
+
+@pytest.mark.slow
+def test_a_thorough_study_notes_the_unseeded_draws_that_it_allows(thorough):
+    (note,) = thorough.findings("seeds_nothing", symptom="run_to_run")
+    assert (note["severity"], note["cause"], note["line"]) == ("note", "unseeded", 13)
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def merge(stored: StoredScenario, diagnosed: DiagnosedScript) -> Verdict:
         finding.runs = sum(row.id in finding.run_ids for row in listed) or len(finding.run_ids)
         finding.example_runs = [row.id for row in rows if row.id in finding.run_ids and not row.planned.repeat][:20]
     found.sort(key=lambda finding: finding.severity != "fault")
-    ignored = [finding for finding in found if is_ignored(finding, script, plan.ignore + variant.ignore)]
+    ignored = [finding for finding in found if is_ignored(finding, script, plan.ignored_in(script))]
     mark_accepted([finding for finding in found if finding not in ignored], plan.baseline.get(script.variant, []))
     ignored += [finding for finding in found if finding.accepted]
     findings = [finding for finding in found if not any(finding is silenced for silenced in ignored)]

@@ -101,14 +101,14 @@ class _ProgressCounter:
                         self._experiments += item.get("done", 0)
                         if "fault" in item:
                             self._faulty.add((slug, item["variant"]))
-                        if "fault" in item and not self._announced:
-                            self._announce(slug, item["variant"], item["fault"])
+                            self._announced = self._announced or self._announce(slug, item["variant"], item["fault"])
         if runs + self._experiments > self.done:
             self.done, self._last_done = runs + self._experiments, time.monotonic()
             if not self._first_done[1]:
                 self._first_done = self._last_done, self.done
 
-    def _announce(self, slug: str, variant: str, fault: str) -> None:
+    def _announce(self, slug: str, variant: str, fault: str) -> bool:
+        """Prints it, unless the user has silenced or accepted it."""
         from gradsleuth.aggregation import verdict
         from gradsleuth.diagnosis import silencing
         from gradsleuth.diagnosis.wording import Diagnosed
@@ -119,7 +119,7 @@ class _ProgressCounter:
         script = next(script for script in plan.scripts if script.variant == variant)
         verdict.locate(finding, plan, script)
         recognition.mark_accepted([finding], plan.baseline.get(variant, []))
-        patterns = plan.ignore + plan.scenario.file.variants[variant].ignore
-        if not (finding.accepted or silencing.is_ignored(finding, script, patterns)):
-            terminal.print_early(finding, plan.shown_paths[variant])
-            self._announced = True
+        if finding.accepted or silencing.is_ignored(finding, script, plan.ignored_in(script)):
+            return False
+        terminal.print_early(finding, plan.shown_paths[variant])
+        return True

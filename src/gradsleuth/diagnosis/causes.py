@@ -1,5 +1,6 @@
 """One cause, one finding: what follows from a fault is listed beneath it."""
 
+from gradsleuth.diagnosis.silencing import matches
 from gradsleuth.diagnosis.wording import Diagnosed
 from gradsleuth.records import key_of
 
@@ -36,15 +37,11 @@ def may_stop_learning(finding: Diagnosed) -> bool:
 def roots(findings: list[Diagnosed]) -> list[Diagnosed]:
     kept = list(findings)
     for cause, where, effects in _EXPLAINS:
-        for root in [finding for finding in kept if finding.severity == "fault" and _is(finding, (cause,))]:
-            for other in [other for other in kept if _is(other, effects) and _reaches(root, where, other)]:
+        for root in [finding for finding in kept if finding.severity == "fault" and matches(finding, [cause])]:
+            for other in [other for other in kept if matches(other, effects) and _reaches(root, where, other)]:
                 root.consequences = [*root.consequences, other.message, *other.consequences]
                 kept = [finding for finding in kept if finding is not other]
     return kept
-
-
-def _is(finding: Diagnosed, kinds: tuple[str, ...]) -> bool:
-    return finding.symptom in kinds or f"{finding.symptom}:{finding.cause}" in kinds
 
 
 def _reaches(root: Diagnosed, where: str, other: Diagnosed) -> bool:

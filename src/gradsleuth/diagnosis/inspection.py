@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gradsleuth import thresholds
+from gradsleuth.analysis.trajectory import Trajectory
 from gradsleuth.diagnosis import dead_signals
 from gradsleuth.diagnosis.compare.comparator import step_distance
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.diagnosis.tracer import Tracer
+from gradsleuth.diagnosis.training import Training
 from gradsleuth.records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Observation
 from gradsleuth.records.evidence import Inspection
 from gradsleuth.records.experiments import Failed, Inspect
-from gradsleuth.records.trajectory import Inventory
 from gradsleuth.results.rows import Row
 
 
@@ -46,7 +47,7 @@ def _inspect(subject: Subject) -> Inspected:
     """The engine sees which steps take a new path, and picks those for the oracle."""
     row = subject.plainest(subject.own)
     if draws_otherwise_op_by_op(row):
-        twin = subject.groups.get((*subject.key_of(row)[:-1], True))
+        twin = subject.groups.get(subject.key_of(row, equal_draws=True))
         row = twin.first if twin and twin.first.is_whole else row
     steps: dict[str, list[str]] = defaultdict(list)
     for seen in filter(has_value, row.observations.values()):
@@ -59,11 +60,11 @@ def _inspect(subject: Subject) -> Inspected:
     loops = (ids for ids in steps.values() if len(ids) >= thresholds.STEPS_TO_JUDGE_LEARNING)
     search.judged = [at for ids in loops for at in ids[-thresholds.JUDGED_STEPS :]]
     search.zeros = {seen.id: names for seen, names in dead_signals.candidates(row)}
-    if row.run.inventory and not row.first_non_finite:
-        # Of each gradient call, its last phase. One step alone shows no direction.
-        last_phases = {row.observations[ids[0]].key: ids for ids in steps.values() if len(ids) > 1}
+    # Of each gradient call, its last phase. One step alone shows no direction.
+    last_phases = {row.observations[ids[0]].key: ids for ids in steps.values() if len(ids) > 1}
+    if last_phases and not row.first_non_finite and isinstance(trajectory := Training(subject).trajectory, Trajectory):
         search.descents = [at for ids in last_phases.values() for at in (ids[0], ids[-1])]
-        search.held = _kept_in_bounds(row.run.inventory)
+        search.held = _kept_in_bounds(trajectory)
     in_order = list(filter(has_value, row.observations.values()))
     firsts = {seen.plain_graph: seen.id for seen in reversed(in_order)}.values()
     if not subject.options.thorough:
@@ -76,13 +77,12 @@ def _inspect(subject: Subject) -> Inspected:
     return inspected
 
 
-def _kept_in_bounds(inventory: Inventory) -> list[str]:
+def _kept_in_bounds(trajectory: Trajectory) -> list[str]:
     """The weights that have a constraint, or that a second line writes to, as in a projection after the update."""
-    optimized = {number for optimizer in inventory.optimizers for number in optimizer.updated}
     return sorted(
         weight.name
-        for weight in inventory.weights
-        if weight.constrained or weight.written_twice or (weight.written_at and weight.number in optimized)
+        for weight in trajectory.weights
+        if weight.constrained or weight.written_twice or (weight.written_at and weight in trajectory.optimized)
     )
 
 

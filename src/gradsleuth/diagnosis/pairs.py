@@ -71,8 +71,9 @@ def baseline_of(subject: Subject, group: Group, axis: str) -> Group | None:
 
     Equal draws are often the script's own, as in Keras's dropout. Runs that agree with those need no other baseline.
     """
-    key = subject.key_of(group.first, **{axis: AXES[axis].untouched})
-    own = subject.groups.get((*key[:-1], False))
+    untouched = {axis: AXES[axis].untouched}
+    key = subject.key_of(group.first, untouched)
+    own = subject.groups.get(subject.key_of(group.first, untouched, equal_draws=False))
     if key in subject.groups or own is None or group.first.planned.between_places:
         return subject.groups.get(key)
     return own if subject.contrast(own.like(group.first), group.first).kind in ("identical", "small") else None

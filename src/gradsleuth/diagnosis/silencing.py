@@ -2,6 +2,7 @@
 
 import linecache
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from gradsleuth.diagnosis.wording import Diagnosed
@@ -17,7 +18,7 @@ def is_ignored(finding: Diagnosed, script: Script, patterns: list[str]) -> bool:
     return matches(finding, patterns)
 
 
-def matches(finding: Diagnosed, patterns: list[str]) -> bool:
+def matches(finding: Diagnosed, patterns: Collection[str]) -> bool:
     return finding.symptom in patterns or f"{finding.symptom}:{finding.cause}" in patterns
 
 

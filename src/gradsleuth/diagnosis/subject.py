@@ -12,7 +12,7 @@ from gradsleuth.config.axes import AXES
 from gradsleuth.diagnosis.compare.reference import Program
 from gradsleuth.diagnosis.compare.runs import Contrast, contrast
 from gradsleuth.diagnosis.lab import TRACING_SLOWDOWN, Ask
-from gradsleuth.records import MORE_STEPS, Limits, Script, Setting, Site, digest_of, to_tagged
+from gradsleuth.records import MORE_STEPS, SETS_A_SEED, Limits, Script, Setting, Site, digest_of, to_tagged
 from gradsleuth.records.evidence import Trace
 from gradsleuth.records.experiments import Answer, Examine, Launch, Lost, Order, Reproduce, Rerun
 from gradsleuth.results.findings import Agreement, Comparison, Learning, OracleResult
@@ -51,6 +51,10 @@ class DiagnosisOptions:
 
     thorough: bool = True
     allow_unseeded: bool = False
+
+    def excuses(self, rows: Iterable[Row]) -> bool:
+        """Whether unseeded draws are only a note. They stay a fault in a script that sets some seed."""
+        return self.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in rows)
 
 
 _DEFAULT_OPTIONS = DiagnosisOptions()
@@ -111,12 +115,13 @@ class Subject:
         return [*self.own, *filter(None, [self.watching])]
 
     @staticmethod
-    def key_of(row: Row, **changes: str) -> GroupKey:
+    def key_of(row: Row, changes: Setting | None = None, *, equal_draws: bool | None = None) -> GroupKey:
         """It includes the hardware, as the nodes of a cluster may round differently. So may the watching run, whose
         graphs hand over fewer values.
         """
         hardware = (row.run.provenance.get("cpu_model", ""), row.run.provenance.get("gpu_model", ""))
-        return (*(row.setting | changes).values(), *hardware, row.planned.watches, row.planned.equal_draws)
+        draws = row.planned.equal_draws if equal_draws is None else equal_draws
+        return (*(row.setting | (changes or {})).values(), *hardware, row.planned.watches, draws)
 
     def group_of(self, row: Row) -> Group:
         return self.groups[self.key_of(row)]

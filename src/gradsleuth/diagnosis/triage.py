@@ -50,13 +50,16 @@ def subject_of(script: Script, place: Place, lab: Archive) -> Subject | None:
     rows = [row for row in lab.stored.rows_in(script, place) if row.usable]
     if not rows:
         return None
-    options = DiagnosisOptions(plan.effort.thorough, plan.allow_unseeded)
     limits = limits_after(lab.stored.rows_in(script, place), plan.limits)
-    subject = Subject(script, rows, limits, lab.stored.values, lab.ask, options)
+    subject = Subject(script, rows, limits, lab.stored.values, lab.ask, _options_of(plan))
     reference = next((one for one in plan.scripts if one.variant == plan.scenario.file.reference), script)
     if reference is not script:
         subject.programs = _program(reference, place, lab), _program(script, place, lab)
     return subject
+
+
+def _options_of(plan: ScenarioPlan) -> DiagnosisOptions:
+    return DiagnosisOptions(plan.effort.thorough, plan.allow_unseeded)
 
 
 def _program(script: Script, place: Place, lab: Archive) -> Program:
@@ -110,11 +113,6 @@ class Triage:
     @property
     def _is_costly(self) -> bool:
         return self._brief_seconds > _COSTLY_SECONDS
-
-    @property
-    def _is_excused(self) -> bool:
-        """Whether the runs so far show that unseeded ones could give no more than a note."""
-        return self._plan.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in self._rows)
 
     def conduct(self) -> Diagnosis | None:
         """What matters most comes first, so that a check that is cut short has most of its verdict."""
@@ -214,7 +212,7 @@ class Triage:
         if first.run.outcome == "skipped" or never_started(first):
             return
         self._announce_what_shows_at_once(first)
-        if first.usable and self._is_excused and self._repeats_when_seeded() and self._is_excused:
+        if first.usable and self._seeded_runs_will_do():
             return
         unseeded = self._row_of(*self._runs("none"))
         if not any(row.usable for row in self._rows):
@@ -250,12 +248,17 @@ class Triage:
             subject = Subject(self._script, [row], limits, self._lab.stored.values, self._lab.ask)
             diagnose.look_for_all(names, subject, self._announce)
 
-    def _repeats_when_seeded(self) -> bool:
+    def _seeded_runs_will_do(self) -> bool:
+        """Unseeded runs could add only a note where the script is excused, and repeats under our seed."""
+        options = _options_of(self._plan)
+        if not options.excuses(self._rows):
+            return False
         self._request(*self._covering(self._seed))
         self._request(*self._repeat(self._seed))
         self._look_for_hash_order()
         subject = self._subject
-        return subject is not None and subject.repeats_when_seeded
+        # A later step may have set a seed.
+        return subject is not None and subject.repeats_when_seeded and options.excuses(self._rows)
 
     def _look_for_hash_order(self) -> None:
         """Forks share a hash seed, so it takes cold runs. The first may be enough."""
@@ -316,7 +319,9 @@ class Triage:
         """For the settings that were tried at equal draws, unless another run serves."""
         for group in subject.groups.values():
             row = group.first
-            for axis in changes_of(row.setting) if row.planned.equal_draws and not row.planned.between_places else ():
+            if not row.planned.equal_draws or row.planned.between_places:
+                continue
+            for axis in changes_of(row.setting):
                 baseline = pairs.baseline_of(subject, group, axis)
                 # A whole run reaches a later phase in another state than a brief one.
                 if baseline is None or (row.run.loops_left and baseline.like(row).planned.steps != row.planned.steps):

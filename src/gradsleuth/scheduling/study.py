@@ -64,6 +64,9 @@ class ScenarioPlan(BaseModel):
     pythons: dict[str, str] = {}  # By environment, so that a job can run a reference in another.
     on_demand: list[PlannedRun] = Field(default=[], exclude=True)  # Earlier releases listed what may be requested.
 
+    def ignored_in(self, script: Script) -> list[str]:
+        return self.ignore + self.scenario.file.variants[script.variant].ignore
+
     def run(
         self,
         script: Script,

@@ -25,7 +25,7 @@ _NO_EDIT = "None of the known edits fits this code."
 def add_to(diagnosis: Diagnosis, subject: Subject, lab: Archive) -> None:
     """Gives each finding that calls for an edit its `fix`, or else `why_no_patch`."""
     plan, script = lab.stored.plan, subject.script
-    ignored = plan.ignore + plan.scenario.file.variants[script.variant].ignore
+    ignored = plan.ignored_in(script)
     distinct: dict[object, Diagnosed] = {}
     for finding in sorted(diagnosis.findings, key=lambda finding: finding.severity != "fault"):
         if finding.basis == "predicted":

@@ -126,7 +126,7 @@ def _mismatch(pair: Pair, evidence: Evidence, rows: list[Row]) -> Diagnosed:
 
 def _without_xla(pair: Pair) -> list[Cure]:
     subject = pair.subjects[0]
-    graph, eager = (subject.groups.get(subject.key_of(pair.baseline, mode=mode)) for mode in ("graph", "eager"))
+    graph, eager = (subject.groups.get(subject.key_of(pair.baseline, {"mode": mode})) for mode in ("graph", "eager"))
     if pair.axis != "mode" or "xla" not in pair.baseline.effective["mode"] + pair.value or not graph or not eager:
         return []
     agreeing = sum(subject.contrast(eager.first, row).kind in ("identical", "small") for row in graph.rows)

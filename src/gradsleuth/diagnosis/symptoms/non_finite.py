@@ -126,7 +126,7 @@ def _at_the_scripts_check(subject: Subject, stopped: list[Row]) -> Diagnosed:
 def _modes_tried(subject: Subject, row: Row) -> list[Cure]:
     cures = []
     for mode, setting in (("eager", "without tf.function"), ("graph", "without XLA")):
-        group = subject.groups.get(subject.key_of(row, mode=mode))
+        group = subject.groups.get(subject.key_of(row, {"mode": mode}))
         if group and (mode == "eager" or "xla" in row.effective["mode"]):
             finite = sum(other.first_non_finite is None for other in group.rows)
             cures.append(

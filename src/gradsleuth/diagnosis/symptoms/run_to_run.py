@@ -10,7 +10,7 @@ from gradsleuth.diagnosis.symptoms import gpu_risk
 from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.training import Training
 from gradsleuth.diagnosis.wording import Diagnosed
-from gradsleuth.records import SETS_A_SEED, Run, Setting
+from gradsleuth.records import Run, Setting
 from gradsleuth.records.evidence import Evidence
 from gradsleuth.records.experiments import Export, Failed, Lost, Rerun
 from gradsleuth.results import distance, phrases
@@ -40,7 +40,7 @@ def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
         yield from _only_in_our_modes(varying)
         return
     seeded = [group for group in subject.varying if group.first.setting["seed"] != "none"]
-    excused = subject.options.allow_unseeded and not any(SETS_A_SEED in row.run.noticed for row in subject.own)
+    excused = subject.options.excuses(subject.own)
     # Seeded and unseeded runs may vary for different reasons, so each kind gets its own diagnosis.
     found = []
     for groups in filter(None, ([group for group in subject.varying if group not in seeded], seeded)):

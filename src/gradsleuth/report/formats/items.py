@@ -44,10 +44,6 @@ class Verdict:
         return [item for items in self.scripts.values() for item in items]
 
 
-def is_fault(finding: Finding) -> bool:
-    return finding.severity == "fault"
-
-
 def collect(study: Study, findings: Findings, fails: Callable[[Finding], bool]) -> Verdict:
     root, results = repository_root(), study.folder.root.resolve()
     shown = results.relative_to(root) if results.is_relative_to(root) else results
@@ -72,7 +68,7 @@ def _items(
         return Item(kind, rule, finding.message, *_place(finding, script, root), "\n".join(lines), shown)
 
     for finding in result.findings:
-        yield of_finding("failure" if fails(finding) else "warning" if is_fault(finding) else "note", finding)
+        yield of_finding("failure" if fails(finding) else "warning" if finding.severity == "fault" else "note", finding)
     for finding in result.ignored:
         yield of_finding("accepted" if finding.accepted else "ignored", finding)
     gaps = {gap.reason: gap for gap in reversed(result.unchecked)}

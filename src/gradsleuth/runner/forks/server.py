@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import IO, Callable, NoReturn
+from typing import IO, NoReturn
 
 from ...records import ImportsWith, from_tagged, store, to_json, to_tagged
 from ...records.experiments import Answer, Order, Reproduce, Rerun, RunOrder
@@ -75,23 +75,24 @@ def _serve(slots: str, libraries: tuple[str, ...]) -> None:
 
 
 def _start(pool: forks.Forks, answers: IO[bytes], order: Order) -> None:
-    def start(answer_to: Callable[[Exit], str]) -> None:
-        def done(result: Exit) -> None:
-            print(f"{result.cpu_seconds:6.1f} CPU-s {result.seconds:6.1f} s  {_describe(order)}", file=sys.stderr)
-            _send(answers, answer_to(result))
+    if isinstance(order, RunOrder) and order.planned.job:
+        skipped = _keeper_of(order).skip_if_futile(order.planned, order.launch.script)
+        if skipped:
+            _send(answers, to_json(skipped))
+            return
+    pool.start(order.launch, functools.partial(_finish, answers, order))
 
-        pool.start(order.launch, done)
 
-    if not isinstance(order, RunOrder):
-        start(functools.partial(_experiments_answer, order))
-        return
-    planned, script = order.planned, order.launch.script
-    keeper = _keeper(Path(order.scenario_folder), order.launch.setting["device"], order.probe_digest)
-    skipped = keeper.skip_if_futile(planned, script) if planned.job else None
-    if skipped:
-        _send(answers, to_json(skipped))
+def _finish(answers: IO[bytes], order: Order, result: Exit) -> None:
+    print(f"{result.cpu_seconds:6.1f} CPU-s {result.seconds:6.1f} s  {_describe(order)}", file=sys.stderr)
+    if isinstance(order, RunOrder):
+        _send(answers, to_json(_keeper_of(order).keep(order.planned, order.launch.script, result)))
     else:
-        start(lambda result: to_json(keeper.keep(planned, script, result)))
+        _send(answers, _experiments_answer(order, result))
+
+
+def _keeper_of(order: RunOrder) -> recording.Keeper:
+    return _keeper(Path(order.scenario_folder), order.launch.setting["device"], order.probe_digest)
 
 
 def _describe(order: Order) -> str:
