@@ -75,7 +75,7 @@ ENTRIES_FOR_A_FIT = 16  # Six vectors would explain much of any shorter one.
 WELL_EXPLAINED, UNEXPLAINED = 0.9, 0.2  # The part of a move's square that its gradients predict.
 STANDS_OUT = 2  # Times the usual residual.
 OTHER_SIGNS = 0.05  # A repeated update goes with the gradient in this part of its entries, and against it in as many.
-SAME_UPDATE_WITHOUT_GRADIENT = 0.01  # Moves are read from float32 weights, which are elsewhere after other gradients.
+SAME_UPDATE_WITHOUT_GRADIENT = 0.005  # Moves are read from float32 weights, which other gradients take elsewhere.
 
 # The course of a loss.
 STANDARD_ERRORS = 3

@@ -1,7 +1,7 @@
 """Holds each move of the weights against the gradients that came before it.
 
 Clipping, decay, momentum, averaging, signs and projections all leave a move that a few known vectors predict well.
-Any other is only suspect, since added noise looks the same. A run with the gradient negated decides.
+Any other is only suspect, since added noise looks the same. A run with other gradients decides.
 """
 
 import bisect
@@ -24,6 +24,7 @@ from gradsleuth.records.trajectory import Weight
 
 Vectors = dict[Weight, Array]
 Part = Literal["given", "change"]  # Of a move.
+Effect = Literal["none", "follows", "scrambled", "unknown"]  # Of other gradients on a move.
 
 
 @dataclass(eq=False)
@@ -185,20 +186,19 @@ def fit(target: Vectors, causes: list[Vectors], others: list[Vectors]) -> LeastS
     return LeastSquares(explained / total, residual**0.5) if total else None
 
 
-def effect_of_negation(
-    move: Move, what: Part, negated: list[Move]
-) -> Literal["none", "follows", "scrambled", "unknown"]:
-    """Whether any of the move flips with the gradient, and if so whether that part follows the gradient."""
-    twin = next((other for other in negated if other.step.id == move.step.id), None)
+def effect_of_scaling(move: Move, what: Part, twins: list[Move], factor: float) -> Effect:
+    """Whether any of the move changes with every gradient times `factor`, and if so whether that part follows it."""
+    twin = next((other for other in twins if other.step.id == move.step.id), None)
     ours, theirs = getattr(move, what), getattr(twin, what, {})
     by_number = {weight.number: vector for weight, vector in theirs.items()}
     if twin is None or any(weight.number not in by_number for weight in ours):
         return "unknown"
-    flipped = {weight: vector - by_number[weight.number] for weight, vector in ours.items()}
-    if np.linalg.norm(_joined(flipped)) <= thresholds.SAME_UPDATE_WITHOUT_GRADIENT * np.linalg.norm(_joined(ours)):
+    from_gradient = {weight: (vector - by_number[weight.number]) / (1 - factor) for weight, vector in ours.items()}
+    share = np.linalg.norm(_joined(from_gradient)) / np.linalg.norm(_joined(ours))
+    if share <= thresholds.SAME_UPDATE_WITHOUT_GRADIENT:
         return "none"
     at_the_same_weights = all(map(same, move.step.values.values(), twin.step.values.values()))
-    effect = fit(flipped, move.gradients, []) if at_the_same_weights else None
+    effect = fit(from_gradient, move.gradients, []) if at_the_same_weights else None
     if effect is None:
         return "unknown"
     return "follows" if effect.explained > thresholds.UNEXPLAINED else "scrambled"

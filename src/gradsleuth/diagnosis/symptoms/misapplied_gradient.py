@@ -16,6 +16,8 @@ from gradsleuth.results.ledger import Ledger
 
 # These rest only on a weight that has not moved yet, and an update may come after many batches.
 _MAY_COME_LATER = ("never_applied", "no_move")
+# Factors for every gradient. The second serves where an earlier phase diverges under the first.
+_CHANGES = {-1.0: "negated", 0.0: "set to zero"}
 
 
 def find(subject: Subject, ledger: Ledger) -> Iterator[Diagnosed]:
@@ -40,32 +42,41 @@ def _known_mistakes(trajectory: Trajectory) -> Iterator[Suspicion]:
 
 
 def _without_its_gradient(subject: Subject, training: Training) -> Suspicion | None:
-    """Runs the script with every gradient negated. An update that stays as it was cannot come from the gradient."""
-    plain, negated = training.baseline, training.rerun(Remedy("scale_gradients", -1.0))
+    """Runs the script with every gradient changed. An update that stays as it was cannot come from the gradient."""
+    plain = training.baseline
     recorded = training.trajectory if isinstance(plain, Failed) else plain
     if isinstance(recorded, Failed):
         return None
     for found in moves.unexplained(recorded):
         suspicion = _described(found)
         evidence = suspicion.evidence
-        failure = next((one.reason for one in (plain, negated) if isinstance(one, Failed)), "")
-        twins = [] if isinstance(negated, Failed) else moves.moves_of(negated, found.move.step.seen.call)
-        effect = "unknown" if failure else moves.effect_of_negation(found.move, found.what, twins)
-        if effect == "unknown" and found.throughout and not failure:
-            effect = moves.effect_of_negation(found.first, found.what, twins)
+        for factor in _CHANGES:
+            effect = plain if isinstance(plain, Failed) else _effect_of(factor, found, training)
+            if isinstance(effect, str) and effect != "unknown":
+                break
         if effect == "follows":  # The rest is noise, or a rule that we do not know.
             continue
-        if effect == "unknown":
-            evidence.unconfirmed = (
-                f"a run with the gradient negated did not show why{f' ({failure})' if failure else ''}"
-            )
-        elif effect == "scrambled":
+        if effect == "scrambled":
             evidence.detail += " It changes with the gradient, but not entry by entry."
-        else:
-            evidence.detail += " With every gradient negated, the update stays the same."
+        elif effect == "none":
+            evidence.detail += f" With every gradient {_CHANGES[factor]}, the update stays the same."
             _name_the_op(evidence, Tracer(subject, training.row))
+        else:
+            failure = f" ({effect.reason})" if isinstance(effect, Failed) else ""
+            evidence.unconfirmed = f"runs with other gradients did not show why{failure}"
         return suspicion
     return None
+
+
+def _effect_of(factor: float, found: Unexplained, training: Training) -> moves.Effect | Failed:
+    changed = training.rerun(Remedy("scale_gradients", factor))
+    if isinstance(changed, Failed):
+        return changed
+    twins = moves.moves_of(changed, found.move.step.seen.call)
+    effect = moves.effect_of_scaling(found.move, found.what, twins, factor)
+    if effect == "unknown" and found.throughout:
+        return moves.effect_of_scaling(found.first, found.what, twins, factor)
+    return effect
 
 
 def _described(found: Unexplained) -> Suspicion:
