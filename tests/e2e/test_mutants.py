@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.large, pytest.mark.xdist_group("mutants")]
 CHOSEN = [mutants.make(100, style, fault) for style, fault in zip(itertools.cycle(mutants.STYLES), mutants.FAULTS)]
 CHOSEN += [mutants.make(0, "v1_reference", "sign"), mutants.make(0, "v1_resource", "rate")]
 CHOSEN += [mutants.make(1, "eager", "update")]  # Its first phase diverges when the gradients are negated.
+CHOSEN += [mutants.make(1, "v1_reference", "update")]  # It assigns to reference variables by hand.
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from gradsleuth.diagnosis.tracer import Tracer
 from gradsleuth.diagnosis.training import Training
 from gradsleuth.records import DRAWS_IN_FUNCTIONS, STATEFUL_DRAWS, Observation
 from gradsleuth.records.evidence import Inspection
-from gradsleuth.records.experiments import Failed, Inspect
+from gradsleuth.records.experiments import Failed, Inspect, Remedy
 from gradsleuth.results.rows import Row
 
 
@@ -53,7 +53,10 @@ def _inspect(subject: Subject) -> Inspected:
     for seen in filter(has_value, row.observations.values()):
         steps[seen.call].append(seen.id)
     # A racing kernel would upset the differences too.
-    tracer = Tracer(subject, row, {"threads": "1"} if subject.varying and not subject.repeats_when_seeded else None)
+    one_thread = {"threads": "1"} if subject.varying and not subject.repeats_when_seeded else None
+    # The fetches of a trace reorder a session's ops, so it can lose a race that the script never loses.
+    may_race = bool(row.run.inventory and row.run.inventory.races)
+    tracer = Tracer(subject, row, one_thread, remedy=Remedy("read_before_update") if may_race else None)
     if not steps:
         return Inspected(tracer, {})
     search = Inspect([at for ids in steps.values() for at in (ids[0], ids[-1])], max(map(len, steps.values())))
@@ -74,6 +77,9 @@ def _inspect(subject: Subject) -> Inspected:
     python = {at: result.python for at, result in results.items() if not isinstance(result, Failed) and result.python}
     inspected = Inspected(tracer, results, python, list(_not_reproduced(in_order, tracer.op_by_op)))
     _trace_the_graph_instead(inspected)
+    if may_race and not subject.group_of(row).divergence:
+        reason = "the step gives another gradient when each update waits for the backward pass"
+        results.update((seen.id, Failed(reason)) for seen in inspected.not_reproduced if seen.executed == "session")
     return inspected
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradsleuth.diagnosis.subject import Subject
 from gradsleuth.records import Observation, Setting
-from gradsleuth.records.experiments import Examine, Failed, Lost, Nudge, R, Search
+from gradsleuth.records.experiments import Examine, Failed, Lost, Nudge, R, Remedy, Search
 from gradsleuth.results.rows import Row
 
 
@@ -18,14 +18,20 @@ class Tracer:
     """
 
     def __init__(
-        self, subject: Subject, row: Row, setting: Setting | None = None, pin_entropy: bool = True, hurry: bool = False
+        self,
+        subject: Subject,
+        row: Row,
+        setting: Setting | None = None,
+        pin_entropy: bool = True,
+        hurry: bool = False,
+        remedy: Remedy | None = None,
     ) -> None:
         """With `hurry`, the steps long before a searched one run at full speed, and leave no trace."""
         self.row = row
         self._hurry = hurry or row.planned.watches or bool(row.planned.route)
         self._subject = subject
         self._setting = setting
-        self._pin_entropy = pin_entropy
+        self._how: dict[str, Any] = {"pin_entropy": pin_entropy, "remedy": remedy}
         self.op_by_op: dict[str, Observation] = {}  # The steps as the runs that were traced op by op took them.
         self._needed_compiling: set[str] = set()
 
@@ -86,7 +92,7 @@ class Tracer:
         if self._hurry:
             examine.counts = {seen.id: seen.count for seen in asked}
         examine.names = {seen.call: [gradient.name for gradient in seen.gradients] for seen in asked}
-        answer = self._subject.ask(self.row, examine, self._setting, pin_entropy=self._pin_entropy, **how)
+        answer = self._subject.ask(self.row, examine, self._setting, **self._how | how)
         if isinstance(answer, Lost):
             return dict.fromkeys(examine.at, answer)
         if not (examine.compiled or examine.nudge):

@@ -130,7 +130,7 @@ def _record_training(
             return is_listed and remedy.site in (None, sites.innermost())
 
         remedies.apply(hooks, remedy, is_chosen)
-    return SessionUpdates(hooks, weights, updates, layers.in_sessions)
+    return SessionUpdates(hooks, sites, weights, updates, layers.in_sessions)
 
 
 def trace(

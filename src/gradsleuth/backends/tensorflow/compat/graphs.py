@@ -135,6 +135,13 @@ def graph_jacobian(target: Any, source: Any, batch: bool) -> Any:
     return tf.transpose(summed, [outputs, *range(outputs), *range(outputs + 1, outputs + len(source.shape))])
 
 
+def readers_in_place(variable: Any) -> list[Any]:
+    """The ops that read the very buffer of a reference variable's op. Any other kind of op has none."""
+    users = variable.outputs[0].consumers() if variable.type in traits.REFERENCE_VARIABLES else []
+    readers = (reader for user in users if user.type in traits.COPIES for reader in user.outputs[0].consumers())
+    return [reader for reader in readers if reader.type not in traits.SHAPE_ONLY]
+
+
 def ops_behind(elements: Iterable[Any], fed: Container[str] = (), known: Container[Any] = ()) -> set[Any]:
     """The ops that must run for these tensors and ops, with these names fed, apart from those in `known`."""
     pending = [getattr(element, "op", element) for element in elements if element.name not in fed]

@@ -12,8 +12,9 @@ from tensorflow.python.ops import array_ops, gen_array_ops, gen_nn_ops, gradient
 
 from .... import thresholds
 from ....records.experiments import Remedy
-from ..compat import holders, optimizers, tensors
+from ..compat import graphs, holders, optimizers, tensors
 from . import keras_hooks, strategies
+from .events import GradientCall
 from .patching import Hooks, Wrapper
 from .pipelines import Shuffling
 from .training_events import Applying, Fitting, OptimizerMade, VariableWritten
@@ -262,6 +263,28 @@ def _resource_variables(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
     tf.compat.v1.enable_resource_variables()
 
 
+def _read_before_update(hooks: Hooks, remedy: Remedy, _: IsChosen) -> None:
+    """A reference variable's gradient, and so its update, waits for the ops of the backward pass that read it.
+
+    TensorFlow's own `gate_gradients` adds ops, which would change the seeds of later random ops.
+    """
+
+    def gate(call: GradientCall) -> Iterator[None]:
+        start = graphs.count_ops()
+        yield
+        if tensors.how_it_executes() != "session" or call.error:
+            return
+        new = graphs.ops_between(tensors.current_graph(), start, graphs.count_ops())
+        backward = {op for op in new if op._control_flow_context is None}
+        for source, gradient in zip(call.sources, call.gradients):
+            last: Any = getattr(getattr(gradient, "values", gradient), "op", None)
+            for reader in graphs.readers_in_place(source.op) if last in backward else ():
+                if reader in backward and last not in graphs.ops_behind([reader]):
+                    last._add_control_input(reader)
+
+    hooks.around(GradientCall, gate)
+
+
 _REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "clip": _clip,
     "scale_gradients": _scale_gradients,
@@ -277,6 +300,7 @@ _REMEDIES: dict[str, Callable[[Hooks, Remedy, IsChosen], None]] = {
     "fixed_rate": _fixed_rate,
     "no_shuffle": _no_shuffle,
     "resource_variables": _resource_variables,
+    "read_before_update": _read_before_update,
     "no_numerics_checks": _no_numerics_checks,
     "one_replica": lambda hooks, *_: strategies.use_one_replica(hooks),
 }

@@ -15,6 +15,7 @@ from ....records.trajectory import Penalty, Race, Weight
 from .. import traits
 from ..capture.optimizer_steps import StepToFetch
 from ..capture.request import Fetches, Values
+from ..capture.sites import Sites
 from ..capture.trajectory_recorder import Observed, Recording
 from ..capture.updates import UpdateRecorder
 from ..capture.weights import Weights
@@ -35,9 +36,12 @@ class _Run(threading.local):
 class SessionUpdates:
     """Make it before the gradients are observed, and call `add_fetches` after."""
 
-    def __init__(self, hooks: Hooks, weights: Weights, updates: UpdateRecorder, penalties: dict[Any, Penalty]) -> None:
+    def __init__(
+        self, hooks: Hooks, sites: Sites, weights: Weights, updates: UpdateRecorder, penalties: dict[Any, Penalty]
+    ) -> None:
         """`penalties` are by the op that computes them."""
         self._hooks, self._weights, self._updates, self._penalties = hooks, weights, updates, penalties
+        self._sites = sites
         self._steps: list[tuple[set[Any], StepToFetch]] = []  # Each with the ops that make it.
         self._reached: dict[Any, set[Any]] = {}
         self._searched: set[int] = set()
@@ -131,6 +135,7 @@ class SessionUpdates:
         for seen in run.steps:
             sources = [known[gradient.weight] for gradient in seen.gradients if gradient.weight is not None]
             if not run.updates:  # The script may assign to them itself.
+                self._credit_assignments(run.reached, sources)
                 self._updates.look(sources, in_session=True)
             numbered = seen.other_weights + (seen.fit.unfrozen if seen.fit else [])
             others = [known[number] for number in numbered if known[number] not in self._updates.followed]
@@ -139,6 +144,14 @@ class SessionUpdates:
             if id(run.reached) not in self._searched:
                 self._searched.add(id(run.reached))
                 self._updates.inventory.races += self._races(run.reached, sources)
+
+    def _credit_assignments(self, reached: set[Any], weights: list[Weight]) -> None:
+        """No hook sees an assignment to a reference variable, but its op knows the line that built it."""
+        for weight in weights:
+            op = None if weight in self._updates.writers else self._op_of(weight)
+            for writer in _writers(op, reached) if op else ():
+                sites = (self._sites.at(frame[0], frame[1]) for frame in reversed(list(writer.traceback)))
+                self._updates.writers[weight] = next(filter(None, sites), None)
 
     @staticmethod
     def _values(event: SessionRun, variables: list[Any]) -> list[Array | None]:
@@ -155,18 +168,18 @@ class SessionUpdates:
             op = self._op_of(weight)
             if op is None or op.type not in traits.REFERENCE_VARIABLES:
                 continue
-            users = [user for user in op.outputs[0].consumers() if user in reached]
-            writers = [user for user in users if user.type in traits.ASSIGNMENTS or user.type in traits.UPDATES]
-            views = [user.outputs[0] for user in users if user.type in traits.COPIES]
-            for writer in writers:
+            for writer in _writers(op, reached):
                 before = graphs.ops_behind([writer])
-                for reader in (user for view in views for user in view.consumers() if user in reached):
-                    ordered = (
-                        reader in before or reader.type in traits.SHAPE_ONLY or writer in graphs.ops_behind([reader])
-                    )
+                for reader in (reader for reader in graphs.readers_in_place(op) if reader in reached):
+                    ordered = reader in before or writer in graphs.ops_behind([reader])
                     if not ordered and "gradients" in reader.name:
                         return [Race(weight.number, reader.type, writer.type)]
         return []
+
+
+def _writers(variable: Any, reached: set[Any]) -> list[Any]:
+    users = (user for user in variable.outputs[0].consumers() if user in reached)
+    return [user for user in users if user.type in traits.ASSIGNMENTS or user.type in traits.UPDATES]
 
 
 def _has_a_twin(penalty: Any, ops: set[Any]) -> bool:
