@@ -96,7 +96,8 @@ EXAMPLES_TO_HOLD_OUT = 48  # A quarter of fewer would judge nothing.
 PREDICTABLE, LUCK_IN_EXAMPLES = 0.03, 10  # The reference learner must explain this part, and 10 / n more.
 SIGNAL_KEPT = 0.3  # Random layers keep more than this of what the reference learner can predict.
 AGREES = 0.3  # A correlation of predictions and labels that one batch does not give by chance.
-NO_ROOM = 0.05  # Of what a wrong prediction costs. A loss that pays less for a right one rewards a constant.
+NO_ROOM = 0.01  # Of what a wrong prediction costs. A loss that pays less for a right one rewards a constant.
+NO_GAIN = 1e-4  # Of the loss itself, where a wrong prediction costs nothing either.
 BAD_SCALE = 30  # Inputs so far from a deviation of 1 are worth standardising.
 ODD_INITIALISER = 6  # Times Glorot's deviation, either way. He's is within 2.
 REFERENCE_RATES, REFERENCE_STEPS = (1e-2, 1e-3), 300  # Of Adam.
@@ -162,3 +163,8 @@ STEPS_TO_FIND_A_SCALE = 16  # Halving from the usual 2**15, dynamic loss scaling
 def last_bit(dtype: str) -> float:
     """A dtype that is not listed counts as float32."""
     return LAST_BIT.get(dtype, LAST_BIT["float32"])
+
+
+# Time limits count the lesser of wall time and CPU time.
+
+MOST_WAITING = 6  # A run that sleeps, or waits for a disk or a GPU, gets at most so many times its seconds.

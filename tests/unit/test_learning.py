@@ -125,6 +125,37 @@ def test_labels_that_may_be_random_on_purpose_get_a_note(labels, kind):
     assert (finding.severity, finding.facts["kind"]) == ("note", kind)
 
 
+def classify(loss_of, batch_size, share, seed):
+    """So slowly that the stages are searched. `share` of the labels are 1."""
+    random = np.random.RandomState(seed)
+    inputs = random.normal(size=(4000, 5)).astype("float32")
+    scores = inputs @ random.normal(size=(5, 1))
+    labels = (scores > np.quantile(scores, 1 - share)).astype("float32")
+    weights = [tf.Variable(0.4 * random.normal(size=shape).astype("float32")) for shape in ((5, 9), (9, 1), (1,))]
+    for rows in np.arange(30 * batch_size).reshape(30, -1):
+        batch, own_labels = tf.constant(inputs[rows]), tf.constant(labels[rows])
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(loss_of(own_labels, tf.tanh(batch @ weights[0]) @ weights[1] + weights[2]))
+        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            weight.assign_sub(0.02 * gradient)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("loss_of", "batch_size", "share", "seed", "kinds"),
+    [
+        (tf.nn.sigmoid_cross_entropy_with_logits, 8, 0.5, 11, []),
+        (tf.nn.sigmoid_cross_entropy_with_logits, 8, 0.1, 1, []),
+        (tf.nn.log_poisson_loss, 32, 0.1, 40, []),
+        (lambda labels, scores: tf.square(labels - tf.reduce_mean(scores)), 8, 0.5, 4, ["constant"]),
+    ],
+    ids=["sure logits", "a batch of one class", "counts", "merged examples"],
+)
+def test_whether_a_loss_rewards_a_constant(loss_of, batch_size, share, seed, kinds):
+    findings = diagnosed(functools.partial(classify, loss_of, batch_size, share, seed), "not_learning")
+    assert [finding.facts["kind"] for finding in findings if finding.severity == "fault"] == kinds
+
+
 def test_a_model_that_learns_is_not_searched():
     executions = []
     assert diagnosed(lambda: executions.append(train()), "not_learning") == []

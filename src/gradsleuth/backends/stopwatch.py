@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-_MOST_WAITING = 6  # A run that sleeps, or waits for a disk or a GPU, gets at most so many times its seconds.
+from ..thresholds import MOST_WAITING
 
 
 class Stopwatch:
@@ -17,7 +17,7 @@ class Stopwatch:
     @property
     def seconds(self) -> float:
         wall = time.monotonic() - self._wall
-        return min(wall, max(time.process_time() - self._cpu, wall / _MOST_WAITING))
+        return min(wall, max(time.process_time() - self._cpu, wall / MOST_WAITING))
 
     def is_past(self, seconds: float, wall_seconds: float = math.inf) -> bool:
         wall = time.monotonic() - self._wall

@@ -157,7 +157,7 @@ class Training:
         return self.steps_within(_LONGER_SECONDS)
 
     def steps_within(self, seconds: float) -> int:
-        pace = self.row.run.seconds / self.observed_steps
+        pace = self.row.seconds_when_idle / self.observed_steps
         return max(self.observed_steps, min(LONGER_STEPS, int(seconds / max(pace, 1e-3))))
 
     def _after_waiting(self, analysis: Analysis, suspicion: Suspicion) -> Iterator[Suspicion]:

@@ -107,8 +107,8 @@ class Triage:
 
     @property
     def _brief_seconds(self) -> float:
-        """What the first fork took, however busy the machine was. It is stored, so a resumed study decides alike."""
-        return next((min(row.run.seconds, row.run.cpu_seconds) for row in self._rows if not row.planned.cold), 0.0)
+        """What the first fork took. It is stored, so a resumed study decides alike."""
+        return next((row.seconds_when_idle for row in self._rows if not row.planned.cold), 0.0)
 
     @property
     def _is_costly(self) -> bool:

@@ -21,6 +21,7 @@ from gradsleuth.records import (
     digest_of,
     summary_of_devices,
 )
+from gradsleuth.thresholds import MOST_WAITING
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
 LOST = "its job was lost; the same command does what is missing"
@@ -56,6 +57,11 @@ class Row:
     def is_whole(self) -> bool:
         """It observed the steps that the study asks for. A brief run does, if the script has no more."""
         return not self.planned.watches and not (self.planned.steps and MORE_STEPS in self.run.noticed)
+
+    @property
+    def seconds_when_idle(self) -> float:
+        """About what it takes on an idle machine, so that a verdict does not depend on the load."""
+        return min(self.run.seconds, max(self.run.cpu_seconds, self.run.seconds / MOST_WAITING))
 
     @property
     def extent(self) -> str:

@@ -15,7 +15,7 @@ from ....records.arrays import Array
 from ....records.evidence import Curve
 from ..step.model import Value
 from . import labels
-from .examples import Batch, Examples
+from .examples import Batch, Examples, is_constant, varies
 from .program import Edit, Env, Program
 
 _SCORED_AT = (5, 10, 20, 40, 70, 100, 150, 200, 250)
@@ -163,17 +163,22 @@ class Retraining:
             loss, slope, _ = self._tail(flat, batch)
             return float(loss), slope
 
-        batch = self._held_out[0]
         constant, at_constant = _minimise(of_a_constant, int(offsets[-1]))
+        # A constant is the right prediction for a batch whose labels are alike, as in a small one or with a rare class.
+        all_labels = [self._tail(constant[shared], batch)[2] for batch in self._held_out]
+        telling = [batch for batch, own in zip(self._held_out, all_labels) if not is_constant(own)]
+        batch = (telling or self._held_out)[0]
+        can_tell = bool(telling) or not varies(all_labels)
         best, at_best = _minimise(of_each_example, len(shared))
         parts = _split(best, shapes)
         mispaired, _, own_labels = self._tail(_flat([np.roll(part, 1, axis=0) for part in parts]), batch)
         room = of_each_example(constant[shared])[0] - at_best
         # Only one batch was fitted, and its own best constant is the fair rival of its best predictions.
         _, own_constant = _minimise(lambda point: of_a_constant(point, [batch]), int(offsets[-1]))
-        indifferent = own_constant - at_best <= thresholds.NO_ROOM * max(
-            float(mispaired) - at_best, thresholds.FLAT * abs(at_best)
-        )
+        # Sure predictions cost without limit when mispaired, as logits do. Unfitted ones give a scale that is bounded.
+        cost = min(float(mispaired), of_each_example(_unfitted(len(shared)))[0]) - at_best
+        least_gain = max(thresholds.NO_ROOM * cost, thresholds.NO_GAIN * abs(at_best))
+        indifferent = can_tell and own_constant - at_best <= least_gain
         perfect = at_best if at_best < at_constant else at_constant - room
         return Levels(at_constant, perfect, indifferent, labels.agreement(parts, own_labels))
 
@@ -250,9 +255,14 @@ def _gradient(loss: Any, flat: Any) -> Any:
     return tf.convert_to_tensor(tf.gradients(loss, flat, unconnected_gradients="zero")[0])
 
 
+def _unfitted(size: int) -> Array:
+    """Predictions at which no usual activation is flat."""
+    return np.random.RandomState(0).uniform(0.1, 0.3, size)
+
+
 def _minimise(slope: Slope, size: int) -> tuple[Array, float]:
-    """Rprop, which goes by signs alone and so needs no rate. It starts where no usual activation is flat."""
-    point = np.random.RandomState(0).uniform(0.1, 0.3, size)
+    """Rprop, which goes by signs alone and so needs no rate."""
+    point = _unfitted(size)
     steps, previous = np.full(size, 0.05), np.zeros(size)
     best, lowest = point, np.inf
     for _ in range(_FITTING_STEPS):
