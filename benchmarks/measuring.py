@@ -64,6 +64,12 @@ def measure(*words: object, cwd: Path, statuses: tuple[int, ...] = (0,)) -> Cost
     return Cost(seconds, usage.ru_maxrss / 1024, log.read_text(), cpu_seconds, process.returncode)
 
 
+def peak_memory(ours: Cost, plain: Cost) -> Result:
+    ratio = ours.megabytes / plain.megabytes
+    sizes = f"{ours.megabytes:.0f} MB", f"{plain.megabytes:.0f} MB"
+    return Result("its peak memory", *sizes, f"{ratio:.1f}", "under 3", ratio < 3)
+
+
 def size_in_megabytes(folder: Path) -> float:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
 

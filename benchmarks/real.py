@@ -1,5 +1,6 @@
 """The default check of programs of real kinds: its cost, and how soon it prints a planted bug."""
 
+import functools
 import json
 import re
 import subprocess
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.measuring import ROOT, Result, measure, tool
+from benchmarks.measuring import ROOT, Result, measure, peak_memory, tool
 
 _PROGRAMS = Path(__file__).with_name("programs")
 
@@ -50,6 +51,7 @@ PROGRAMS = [
 EMBEDDING = Program("embedding", "", "")
 
 
+@functools.cache
 def _python_with_libraries() -> str:
     """An environment inside ours, with `requirements/programs.txt`."""
     folder = Path(sys.prefix, "programs")
@@ -74,15 +76,7 @@ def cost_of(program: Program, folder: Path) -> Iterator[Result]:
         f"at most {limit}, with a goal of 3",
         ratio <= limit and ours.status == 0,
     )
-    memory = ours.megabytes / plain.megabytes
-    yield Result(
-        "its peak memory",
-        f"{ours.megabytes:.0f} MB",
-        f"{plain.megabytes:.0f} MB",
-        f"{memory:.1f}",
-        "under 3",
-        memory < 3,
-    )
+    yield peak_memory(ours, plain)
 
 
 def first_fault_of(program: Program, folder: Path) -> Result:

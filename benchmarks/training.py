@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import Result, measure, size_in_megabytes, tool
+from benchmarks.measuring import Result, measure, peak_memory, size_in_megabytes, tool
 
 _PROGRAMS = Path(__file__).with_name("programs")
 _FOR_50_STEPS = """
@@ -22,11 +22,7 @@ def programs(folder: Path) -> Iterator[Result]:
         plain = measure(sys.executable, "-c", _FOR_50_STEPS, script, cwd=folder)
         ours = measure(tool("gradsleuth"), "check", script, "--allow-unseeded", "--out", out, cwd=folder)
         runs = sum(len(shard.read_bytes().splitlines()) for shard in out.rglob("shards/*.jsonl"))
-        time, memory, stored = (
-            ours.cpu_seconds / plain.cpu_seconds,
-            ours.megabytes / plain.megabytes,
-            size_in_megabytes(out),
-        )
+        time, stored = ours.cpu_seconds / plain.cpu_seconds, size_in_megabytes(out)
         yield Result(
             f"`check` of the {script.stem}",
             f"{ours.cpu_seconds:.0f} CPU-s, in {ours.seconds:.0f} s",
@@ -35,14 +31,7 @@ def programs(folder: Path) -> Iterator[Result]:
             "at most 5, with a goal of 3",
             time <= 5,
         )
-        yield Result(
-            "its peak memory",
-            f"{ours.megabytes:.0f} MB",
-            f"{plain.megabytes:.0f} MB",
-            f"{memory:.1f}",
-            "under 3",
-            memory < 3,
-        )
+        yield peak_memory(ours, plain)
         yield Result(
             "its executions and results",
             f"{runs}, {stored:.0f} MB",

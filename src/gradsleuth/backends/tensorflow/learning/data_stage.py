@@ -29,12 +29,11 @@ def lost_signal(trials: Trials, lineage: Lineage) -> Evidence | None:
         early = (segment for segment in trials.segments if segment.exit not in trials.program.learned)
         return trials.bypass(list(filter(trials.loses_the_signal, early)), "data")
     loss = _upstream(trials, lineage).find_loss()
-    if loss is None:
+    # An augmentation or noisy labels may defeat the reference learner, and not the model.
+    if loss is None or (loss.how == "changed" and trials.train_unchanged().learns):
         return None
     detail = _HOW_LOST[loss.how].format(*(("inputs", "labels") if loss.of_inputs else ("labels", "inputs")))
     detail += " A simple baseline model can predict the labels from the data before this line, but not after it."
-    if loss.how == "changed":
-        trials.train_unchanged()  # An augmentation may defeat the reference learner, and not the model.
     earlier = _as_examples(trials, loss.inputs, loss.labels)
     is_cured = earlier and trials.cures(Substitution(f"data from before line {loss.site.line}", examples=earlier))
     return trials.evidence("data", loss.how, detail, loss.site, meant=loss.may_be_a_control or not is_cured)
