@@ -156,6 +156,24 @@ def test_whether_a_loss_rewards_a_constant(loss_of, batch_size, share, seed, kin
     assert [finding.facts["kind"] for finding in findings if finding.severity == "fault"] == kinds
 
 
+def predict_counts():
+    random = np.random.RandomState(0)
+    inputs = random.normal(size=(180, 20)).astype("float32")
+    log_rates = inputs @ random.normal(size=(20, 1)) / 8
+    counts = random.poisson(np.exp(log_rates)).astype("float32")
+    kernel = tf.Variable(tf.zeros((20, 1)))
+    for rows in np.arange(180).reshape(30, -1):
+        batch, own_counts = tf.constant(inputs[rows]), tf.constant(counts[rows])
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.log_poisson_loss(own_counts, batch @ kernel))
+        kernel.assign_sub(0.001 * tape.gradient(loss, kernel))
+
+
+@pytest.mark.slow
+def test_the_line_that_draws_noisy_labels_is_not_blamed():
+    assert not any("poisson(" in line_of(finding) for finding in diagnosed(predict_counts, "not_learning"))
+
+
 def test_a_model_that_learns_is_not_searched():
     executions = []
     assert diagnosed(lambda: executions.append(train()), "not_learning") == []

@@ -42,7 +42,7 @@ def lost_signal(trials: Trials, lineage: Lineage) -> Evidence | None:
 def no_signal(trials: Trials) -> Evidence:
     detail = (
         f"A simple baseline model cannot predict the labels from the {len(trials.examples.distinct)} distinct inputs "
-        "that were seen, and no earlier stage of the pipeline does better. Random labels look like this."
+        "that were seen, and no line of the pipeline was found to cause that. Random labels look like this."
     )
     return trials.evidence("data", "no_signal", detail, trials.program.step.site, meant=True)
 

@@ -17,7 +17,7 @@ from ..compat import tensors
 from ..step.lineage import Lineage, Version, ancestors_of, sampled_rows
 from ..step.span import REFUSALS
 from .examples import is_constant
-from .labels import is_whole
+from .labels import agreement, is_whole
 from .reference import MOST_EXAMPLES, ReferenceLearner
 from .substitutions import spread_of
 
@@ -112,6 +112,8 @@ class Upstream:
         column, before, partner = min(candidates, key=lambda one: (not self._is_telling(one[0]), not one[0].is_input))
         if self._is_telling(column):
             column, before, partner = next(one for one in candidates if self._is_telling(one[0]))
+        if not column.is_input and _is_a_noisy_copy(column.rows, before.rows):
+            return None
         how = "wiped" if self._is_wiped(column) else "changed"
         if how == "changed" and _is_reordered(column.rows, before.rows, column.is_input):
             how = "reordered"
@@ -147,6 +149,12 @@ def _overlap(rows: Array, others: Array) -> int:
         return {arrays.digest(np.ravel(row).astype(np.float32)) for row in array}
 
     return len(digests(rows) & digests(others))
+
+
+def _is_a_noisy_copy(labels: Array, before: Array) -> bool:
+    """As when labels are drawn from a rate or a probability. Their signal is weaker, and not lost."""
+    count = min(len(labels), len(before))
+    return (agreement([before[:count].reshape(count, -1)], labels[:count]) or 0.0) > thresholds.AGREES
 
 
 def _is_reordered(rows: Array, before: Array, is_input: bool) -> bool:
