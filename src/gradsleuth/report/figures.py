@@ -138,8 +138,11 @@ def _strip(frame: pd.DataFrame, label: str) -> Canvas:
 
 
 def _substitutions(scripts: Scripts) -> Iterator[Figure]:
+    """Of every fault, since these curves are its proof, and of the first few notes."""
     searched = [(result, finding) for result, _ in scripts for finding in result.findings if len(finding.curves) > 1]
-    for result, finding in searched[:_TRAININGS]:
+    faults = [pair for pair in searched if pair[1].severity == "fault"]
+    notes = [pair for pair in searched if pair[1].severity != "fault"]
+    for result, finding in faults + notes[:_TRAININGS]:
         canvas = Canvas(figsize=(_WIDTH, 3.6))
         top = 0.94 - 0.06 * math.ceil(len(finding.curves) / 2)
         axes = canvas.subplots(gridspec_kw={"left": 0.2, "right": 0.97, "bottom": 0.13, "top": top})
