@@ -35,10 +35,10 @@ for n in range(5):
 """
 DOUBLED = "doubled = tf.custom_gradient(lambda x: (tf.sin(x), lambda upstream: 2 * upstream * tf.cos(x)))"
 FAULTS = {
+    "non_finite": {"term": "tf.sqrt(tf.abs(w - w))"},  # As the first fault, it is traced in the first run too.
     "wrong_gradient": {"top": DOUBLED, "term": "doubled(w)"},
     "mismatch": {"top": "@tf.function", "term": "scale * w * w", "scale": "0.5"},
     "exploding_gradient": {"term": "500 * w * w"},
-    "non_finite": {"term": "tf.sqrt(tf.abs(w - w))"},
 }
 HEALTHY = {"top": "", "term": "w * w", "scale": "1.0"}
 
@@ -97,6 +97,13 @@ def test_with_nothing_lost_each_fault_is_found_without_a_gap(plan_file):
 def test_losing_any_one_record_leaves_the_fault_or_a_gap(plan_file, kind):
     for line in records(plan_file, kind):
         assert_no_clean_pass(plan_file, [line])
+
+
+def test_the_trace_of_the_first_run_stands_in_for_a_lost_later_one(plan_file):
+    traces = [line for line in records(plan_file, "answers") if b'"symptom":"non_finite"' in line]
+    assert len(traces) > 1
+    (result,) = [one for one in results_without(plan_file, traces[1:]) if one.variant == "non_finite"]
+    assert [(fault.op, fault.line) for fault in result.faults] == [("Sqrt", 7)]
 
 
 def test_losing_several_records_leaves_the_fault_or_a_gap(plan_file):

@@ -40,6 +40,7 @@ def unguarded(op, *guards, dtype=np.float32):
         ("Acos", [("Mul", 0.999)], np.float32, True),
     ],
 )
+@np.errstate(all="ignore")  # As in a traced run.
 def test_a_guard_is_judged_in_the_scripts_dtype(op, guards, dtype, holds):
     assert unguarded(op, *guards, dtype=dtype) == ([] if holds else [op])
 

@@ -30,7 +30,7 @@ class Archive:
     """Serves a diagnosis from what is stored, and starts nothing. Any other answer is `Lost`, and run `missing`."""
 
     slots = 1
-    awaits_a_fault = False  # Only a job has a command that waits, and only for the first.
+    traces_early = True  # It costs an archive nothing. A lab does so only until the command has its first fault.
 
     def __init__(self, stored: StoredScenario) -> None:
         self.stored = stored
@@ -63,7 +63,6 @@ class Lab(Archive, contextlib.ExitStack):
         Archive.__init__(self, stored)
         contextlib.ExitStack.__init__(self)
         self.slots = slots if place.device == "cpu" else 1
-        self.awaits_a_fault = True
         self.requested: list[PlannedRun] = []
         self.killed = False  # With more memory, a run or experiment may finish.
         self.unfinished = False  # One was ended from outside, so its result is not final.
@@ -125,7 +124,7 @@ class Lab(Archive, contextlib.ExitStack):
         return rows
 
     def announce(self, script: Script, fault: Diagnosed) -> None:
-        self.awaits_a_fault = False
+        self.traces_early = False
         self._progress.found(script.variant, fault.model_dump_json(exclude={"run_ids", "shrunk"}))
 
     def _run(self, script: Script, run: PlannedRun) -> Row:

@@ -95,6 +95,7 @@ class Triage:
         self._seed = self._effort.control["seed"]
         self._symptoms = diagnose.modules_for(self._plan.only)
         self._provisional: tuple[str, ...] = () if self._effort.thorough else _PROVISIONAL
+        self._early: list[Diagnosed] = []
         self._compares_runs = "run_to_run" in self._symptoms or "mismatch" in self._symptoms
 
     @property
@@ -147,6 +148,7 @@ class Triage:
 
     def _diagnose(self, subject: Subject) -> Diagnosis:
         diagnosis = diagnose.look_for_all(self._symptoms, subject, self._announce)
+        diagnosis.findings = self._with_early_causes(diagnosis.findings)
         reason = f"`--only` looked for {phrases.names(self._plan.only)} alone"
         for symptom in diagnose.MODULES:
             if symptom not in self._symptoms and SYMPTOMS[symptom].severity == "fault":
@@ -241,12 +243,19 @@ class Triage:
         steps = first.observations.values()
         is_broken = first.first_non_finite or any(g.digest is None for seen in steps for g in seen.gradients)
         names = [name for name in self._symptoms if name in ("none_gradient", "non_finite")]
-        if self._lab.awaits_a_fault and is_broken and names and first.usable and not first.run.loops_left:
+        if self._lab.traces_early and is_broken and names and first.usable and not first.run.loops_left:
             # As in a study of only these steps, so that nothing asks for more of them.
             limits = first.planned.within(limits_after([first], self._plan.limits))
             row = Row(dataclasses.replace(first.planned, steps=0), first.run)
             subject = Subject(self._script, [row], limits, self._lab.stored.values, self._lab.ask)
-            diagnose.look_for_all(names, subject, self._announce)
+            self._early = diagnose.look_for_all(names, subject, self._announce).findings
+
+    def _with_early_causes(self, findings: list[Diagnosed]) -> list[Diagnosed]:
+        """A check that was cut short may have traced its first run, and no later one."""
+        vague = {(one.symptom, one.at) for one in findings if one.cause == "unknown"}
+        known = vague & {(one.symptom, one.at) for one in self._early if one.cause != "unknown"}
+        early = [one for one in self._early if (one.symptom, one.at) in known]
+        return early + [one for one in findings if (one.symptom, one.at) not in known]
 
     def _seeded_runs_will_do(self) -> bool:
         """Unseeded runs could add only a note where the script is excused, and repeats under our seed."""

@@ -117,8 +117,7 @@ def _range(array: Array) -> Bounds:
 
 def _rounded(bounds: Bounds, dtype: Any) -> Bounds:
     """This is where `1 - 1e-8` becomes 1. TensorFlow's CPU kernels also flush denormal numbers to 0."""
-    with np.errstate(over="ignore"):
-        low, high = arrays.computable(np.array(bounds).astype(dtype.as_numpy_dtype)).tolist()
+    low, high = arrays.computable(np.array(bounds).astype(dtype.as_numpy_dtype)).tolist()
     if math.isnan(low) or math.isnan(high):
         return _ANY
     tiny = float(np.finfo(np.float64 if dtype.size == 8 else np.float32).tiny)
