@@ -165,6 +165,9 @@ def last_bit(dtype: str) -> float:
     return LAST_BIT.get(dtype, LAST_BIT["float32"])
 
 
-# Time limits count the lesser of wall time and CPU time.
+_MOST_WAITING = 6  # A run that sleeps, or waits for a disk or a GPU, gets at most so many times its seconds.
 
-MOST_WAITING = 6  # A run that sleeps, or waits for a disk or a GPU, gets at most so many times its seconds.
+
+def seconds_when_idle(wall: float, cpu: float) -> float:
+    """The lesser of wall time and CPU time, so that no limit or verdict depends on the machine's load."""
+    return min(wall, max(cpu, wall / _MOST_WAITING))

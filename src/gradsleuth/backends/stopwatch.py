@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from ..thresholds import MOST_WAITING
+from ..thresholds import seconds_when_idle
 
 
 class Stopwatch:
@@ -16,8 +16,7 @@ class Stopwatch:
 
     @property
     def seconds(self) -> float:
-        wall = time.monotonic() - self._wall
-        return min(wall, max(time.process_time() - self._cpu, wall / MOST_WAITING))
+        return seconds_when_idle(time.monotonic() - self._wall, time.process_time() - self._cpu)
 
     def is_past(self, seconds: float, wall_seconds: float = math.inf) -> bool:
         wall = time.monotonic() - self._wall

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gradsleuth import thresholds
 from gradsleuth.analysis import finite
 from gradsleuth.config.axes import AXES, device_kind
 from gradsleuth.records import (
@@ -21,7 +22,6 @@ from gradsleuth.records import (
     digest_of,
     summary_of_devices,
 )
-from gradsleuth.thresholds import MOST_WAITING
 
 _EXECUTED = ("ok", "error", "timeout", "crashed")
 LOST = "its job was lost; the same command does what is missing"
@@ -60,8 +60,7 @@ class Row:
 
     @property
     def seconds_when_idle(self) -> float:
-        """About what it takes on an idle machine, so that a verdict does not depend on the load."""
-        return min(self.run.seconds, max(self.run.cpu_seconds, self.run.seconds / MOST_WAITING))
+        return thresholds.seconds_when_idle(self.run.seconds, self.run.cpu_seconds)
 
     @property
     def extent(self) -> str:
